@@ -1,0 +1,44 @@
+# One Makefile for the tree; each folder lists its own files in its Module.am.
+
+AM_CPPFLAGS = -I$(srcdir)/src -DFMT_HEADER_ONLY
+AM_CXXFLAGS = -Wall -Wextra $(WERROR) -fPIC -fvisibility=hidden -fvisibility-inlines-hidden -pthread
+
+# The build tree has the layout of an installation, bin/ beside lib/belfry/, so the command finds its
+# libraries the same way in both. They are only ever preloaded or opened by path, which needs no libtool.
+moduledir = $(exec_prefix)/lib/belfry
+MODULE_LDFLAGS = -shared -Wl,--no-undefined -Wl,--as-needed -Wl,--exclude-libs,ALL
+
+TEST_CPPFLAGS = $(AM_CPPFLAGS) -I$(srcdir)/test
+TEST_CXXFLAGS = $(AM_CXXFLAGS)
+TEST_LIBS = -lgmock -lgtest_main -lgtest
+
+AM_TESTS_ENVIRONMENT = export BELFRY_BUILD='$(abs_builddir)' BELFRY_SOURCE='$(abs_srcdir)' \
+	BELFRY_UCX_MINOR='$(UCX_MINOR)' BELFRY_UCX_PREFIX='$(UCX_PREFIX)' \
+	PATH='$(abs_builddir)/bin:$(UCX_PREFIX)/bin':"$$PATH";
+
+bin_PROGRAMS =
+module_PROGRAMS =
+noinst_LIBRARIES =
+noinst_HEADERS =
+check_LIBRARIES =
+check_PROGRAMS =
+TESTS =
+CLEANFILES =
+EXTRA_DIST = autogen.sh LICENSE README.md contrib docs
+
+include src/mlx5/Module.am
+include src/diag/Module.am
+include src/explain/Module.am
+include src/verbs/Module.am
+include src/ucx/Module.am
+include src/transport/Module.am
+include src/sim/Module.am
+include src/tool/Module.am
+include test/mlx5/Module.am
+include test/diag/Module.am
+include test/explain/Module.am
+include test/transport/Module.am
+include test/sim/Module.am
+include test/tool/Module.am
+include test/system/Module.am
+include test/bench/Module.am
