@@ -6,11 +6,10 @@ AM_CXXFLAGS = -Wall -Wextra $(WERROR) -fPIC -fvisibility=hidden -fvisibility-inl
 # The build tree has the layout of an installation, bin/ beside lib/belfry/, so the command finds its
 # libraries the same way in both. They are only ever preloaded or opened by path, which needs no libtool.
 moduledir = $(exec_prefix)/lib/belfry
-MODULE_LDFLAGS = -shared -Wl,--no-undefined -Wl,--as-needed -Wl,--exclude-libs,ALL
+module_link_flags = -shared -Wl,--no-undefined -Wl,--as-needed -Wl,--exclude-libs,ALL
 
-TEST_CPPFLAGS = $(AM_CPPFLAGS) -I$(srcdir)/test
-TEST_CXXFLAGS = $(AM_CXXFLAGS)
-TEST_LIBS = -lgmock -lgtest_main -lgtest
+test_cppflags = $(AM_CPPFLAGS) -I$(srcdir)/test
+test_libs = -lgmock -lgtest_main -lgtest
 
 AM_TESTS_ENVIRONMENT = export BELFRY_BUILD='$(abs_builddir)' BELFRY_SOURCE='$(abs_srcdir)' \
 	BELFRY_UCX_MINOR='$(UCX_MINOR)' BELFRY_UCX_PREFIX='$(UCX_PREFIX)' \
