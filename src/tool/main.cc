@@ -1,0 +1,161 @@
+// The command line. CLI11 is slow to compile, so no other file includes it: a subcommand is a plain options
+// struct and a function, which an add_*() here connects to their flags.
+#include <CLI/CLI.hpp>
+
+#include "tool/failure.h"
+#include "tool/run.h"
+#include "tool/suggestion.h"
+#include "tool/terminal.h"
+#include "tool/version.h"
+
+namespace belfry::tool {
+namespace {
+
+class CommandLine {
+ public:
+  CommandLine();
+  int execute(std::vector<std::string> arguments);
+
+ private:
+  template <typename Options>
+  struct Subcommand {
+    CLI::App& flags;
+    Options& options;
+  };
+
+  template <typename Options>
+  Subcommand<Options> add(const char* name, int (*function)(const Options&), const char* summary,
+                          const std::string& footer) {
+    auto options = std::make_shared<Options>();
+    CLI::App* flags = app_.add_subcommand(name, summary)->footer(footer);
+    flags->callback([this, function, options] { status_ = function(*options); });
+    return {*flags, *options};
+  }
+
+  void add_run();
+  void take_command(std::vector<std::string>& arguments);
+  std::string describe(const CLI::ParseError& error) const;
+
+  CLI::App app_{"Belfry: a fast mlx5 transport for UCX that explains its errors", "belfry"};
+  std::vector<std::string>* command_ = nullptr;
+  int status_ = 0;
+};
+
+void add_device_options(CLI::App& flags, DeviceOptions& options) {
+  const auto set_device = [&options](const std::string& name) {
+    options.device = name == "sim" ? Device::kSimulator : name == "hw" ? Device::kHardware : Device::kAuto;
+  };
+  const auto one_of = [](const std::vector<std::string>& names) {
+    return CLI::IsMember(names, CLI::ignore_case).description("");
+  };
+  flags.option_defaults()->take_last();
+  flags.add_option_function<std::string>("--device", set_device, "auto takes an adapter if there is one")
+      ->transform(one_of({"auto", "sim", "hw"}))
+      ->type_name("auto|sim|hw");
+
+  flags.option_defaults()->group("Simulator options");
+  flags.add_option("--fabric", options.fabric, "Join this fabric, not your default one")->type_name("NAME");
+  flags.add_option("--link", options.link, "InfiniBand (the default) or RoCE")
+      ->transform(one_of({"ib", "roce"}))
+      ->type_name("ib|roce");
+  flags.add_option("--host", options.host, "Be this simulated host")->type_name("SPEC");
+  flags.add_option("--fault", options.faults, "Inject a fault; may be repeated")
+      ->allow_extra_args(false)
+      ->take_all()
+      ->type_name("SPEC");
+  flags.add_option("--step", options.step, "manual: move only in belfry_sim_step()")
+      ->transform(one_of({"auto", "manual"}))
+      ->type_name("auto|manual");
+  flags.add_flag("--strict", options.strict, "Check the doorbell protocol write by write");
+  flags.add_option("--chaos", options.chaos, "Use every freedom that hardware has")->type_name("SEED");
+  flags.option_defaults()->group("Options");
+}
+
+void CommandLine::add_run() {
+  auto [flags, options] =
+      add("run", run, "Run a command with Belfry visible to it and its children", R"(Examples:
+  belfry run -- ucx_perftest -l -x rc_belfry -d mlx5_0:1 -t am_lat
+  belfry run -- mpirun -n 2 ./app
+  mpirun -n 512 belfry run -- ./app
+  belfry run --device sim --fault syndrome=0x13,after=100 -- ./app)");
+  add_device_options(flags, options.device);
+  flags.add_option("COMMAND", "The command and its arguments, best after --");
+  command_ = &options.command;
+}
+
+CommandLine::CommandLine() {
+  app_.set_version_flag("-V,--version", version_text());
+  app_.require_subcommand(0, 1);
+  app_.get_formatter()->column_width(26);
+  add_run();
+  app_.footer("'belfry SUBCOMMAND --help' has examples, and 'man belfry' the rest.");
+}
+
+// The command of `run` bypasses CLI11, which would take its options for ours and split "[a,b]".
+void CommandLine::take_command(std::vector<std::string>& arguments) {
+  const CLI::App& flags = *app_.get_subcommand("run");
+  size_t end = 1;
+  while (end < arguments.size() && arguments[end].starts_with('-') && arguments[end] != "--") {
+    const CLI::Option* option = flags.get_option_no_throw(arguments[end]);
+    end += option && option->get_items_expected_max() > 0 ? 2 : 1;
+  }
+  if (end < arguments.size()) {
+    command_->assign(arguments.begin() + end + (arguments[end] == "--"), arguments.end());
+    arguments.resize(end);
+  }
+}
+
+std::string CommandLine::describe(const CLI::ParseError& error) const {
+  const CLI::App& scope = app_.get_subcommands().empty() ? app_ : *app_.get_subcommands().front();
+  const std::string help = "see 'belfry " + (&scope == &app_ ? "" : scope.get_name() + " ") + "--help'";
+  const std::vector<std::string> unknown = app_.remaining(true);
+  if (unknown.empty()) {
+    return error.what() + ("; " + help);
+  }
+  std::vector<std::string> names;
+  for (const CLI::App* subcommand : scope.get_subcommands({})) {
+    names.push_back(subcommand->get_name());
+  }
+  for (const CLI::Option* option : scope.get_options(&CLI::Option::nonpositional)) {
+    names.push_back(option->get_name());
+  }
+  const std::string& word = unknown.front();
+  const std::string closest = closest_name(word.substr(0, word.find('=')), names);
+  const char* kind = &scope == &app_ ? "subcommand" : "argument";
+  return std::string("unknown ") + (word.starts_with('-') ? "option" : kind) + " '" + word + "'; " +
+         (closest.empty() ? help : "did you mean '" + closest + "'?");
+}
+
+int CommandLine::execute(std::vector<std::string> arguments) {
+  if (!arguments.empty() && arguments.front() == "run") {
+    take_command(arguments);
+  }
+  try {
+    app_.parse(std::vector(arguments.rbegin(), arguments.rend()));
+  } catch (const CLI::Success& request) {
+    return app_.exit(request);
+  } catch (const CLI::ParseError& error) {
+    throw Failure(describe(error), kBadUsage);
+  }
+  if (app_.get_subcommands().empty()) {
+    std::cerr << app_.help();
+    return kBadUsage;
+  }
+  return status_;
+}
+
+}  // namespace
+}  // namespace belfry::tool
+
+int main(int argc, char** argv) {
+  using namespace belfry::tool;
+  try {
+    return CommandLine().execute({argv + 1, argv + argc});
+  } catch (const Failure& failure) {
+    note(failure.what());
+    return failure.status();
+  } catch (const std::exception& error) {
+    note(error.what());
+    return kFailed;
+  }
+}

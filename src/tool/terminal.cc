@@ -1,0 +1,34 @@
+#include "tool/terminal.h"
+
+#include <fmt/format.h>
+#include <unistd.h>
+
+#include "tool/environment.h"
+
+namespace belfry::tool {
+
+bool takes_colour(FILE* stream) {
+  return isatty(fileno(stream)) && variable("NO_COLOR").empty() && variable("TERM") != "dumb";
+}
+
+std::string styled(FILE* stream, Style style, std::string_view text) {
+  return takes_colour(stream) ? fmt::format("\033[{}m{}\033[0m", static_cast<int>(style), text)
+                              : std::string(text);
+}
+
+std::string printable(std::string_view text) {
+  const std::string quoted = fmt::format("{:?}", text);
+  // Drops the quotes, and with them the need to escape a quote.
+  std::string result;
+  for (size_t i = 1; i + 1 < quoted.size(); ++i) {
+    if (quoted[i] == '\\' && (quoted[i + 1] == '"' || quoted[i + 1] == '\\')) {
+      ++i;
+    }
+    result += quoted[i];
+  }
+  return result;
+}
+
+void note(std::string_view text) { std::fputs(fmt::format("belfry: {}\n", printable(text)).c_str(), stderr); }
+
+}  // namespace belfry::tool

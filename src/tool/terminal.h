@@ -1,0 +1,24 @@
+// What every subcommand needs to write for a person.
+#pragma once
+
+#include <cstdio>
+#include <string>
+#include <string_view>
+
+namespace belfry::tool {
+
+enum class Style { kBold = 1, kRed = 31, kGreen = 32, kYellow = 33 };
+
+// True on a terminal, unless NO_COLOR is set or TERM is dumb.
+bool takes_colour(FILE* stream);
+
+// The text, styled if the stream takes colour.
+std::string styled(FILE* stream, Style style, std::string_view text);
+
+// The text with control characters and invalid UTF-8 escaped, so that it cannot drive a terminal.
+std::string printable(std::string_view text);
+
+// Writes "belfry: TEXT" to standard error.
+void note(std::string_view text);
+
+}  // namespace belfry::tool
