@@ -1,0 +1,88 @@
+#include "bench/profile.h"
+
+#include <dlfcn.h>
+#include <link.h>
+
+#include <cstdlib>
+#include <cstring>
+#include <fstream>
+#include <stdexcept>
+
+namespace belfry::bench {
+namespace {
+
+bool is_barrier(const uint8_t* code) {
+#if defined(__x86_64__)
+  return code[0] == 0x0f && code[1] == 0xae && code[2] >= 0xe8;  // lfence, mfence, sfence
+#elif defined(__aarch64__)
+  uint32_t word = 0;
+  std::memcpy(&word, code, sizeof(word));
+  return (word & 0xfffff0df) == 0xd503309f;  // dsb, dmb
+#endif
+}
+
+// Where the addresses of a loaded library start, or null for what is no library, such as this program.
+const uint8_t* library_base(const std::string& path) {
+  void* library =
+      path.find(".so") == std::string::npos ? nullptr : dlopen(path.c_str(), RTLD_LAZY | RTLD_NOLOAD);
+  if (library == nullptr) {
+    return nullptr;
+  }
+  link_map* map = nullptr;
+  dlinfo(library, RTLD_DI_LINKMAP, &map);
+  dlclose(library);
+  return reinterpret_cast<const uint8_t*>(map->l_addr);  // NOLINT(performance-no-int-to-ptr)
+}
+
+bool is_simulator(const std::string& path) { return path.ends_with("/libbelfry_sim.so"); }
+
+bool is_tracing(const std::string& object, const std::string& source) {
+  const std::string file = source.substr(source.rfind('/') + 1);
+  return object.find("/libuct_belfry.so") != std::string::npos &&
+         (file.find("trac") != std::string::npos || file.starts_with("log"));
+}
+
+}  // namespace
+
+Profile Profile::read(const std::string& path) {
+  std::ifstream dump(path);
+  if (!dump) {
+    throw std::runtime_error("callgrind wrote no " + path);
+  }
+  Profile profile;
+  uint64_t on_behalf_of_simulator = 0;  // its calls into the C library
+  std::string object;
+  std::string callee_object;
+  const uint8_t* base = nullptr;
+  std::string source;
+  bool is_call = false;  // the next cost is that of a whole call
+  for (std::string line; std::getline(dump, line);) {
+    if (line.starts_with("ob=")) {
+      object = line.substr(3);
+      base = is_simulator(object) ? nullptr : library_base(object);
+    } else if (line.starts_with("fl=") || line.starts_with("fi=") || line.starts_with("fe=")) {
+      source = line.substr(3);
+    } else if (line.starts_with("cob=")) {
+      callee_object = line.substr(4);
+    } else if (line.starts_with("calls=")) {
+      is_call = true;
+    } else if (line.starts_with("0x")) {
+      const uint64_t cost = std::stoull(line.substr(line.rfind(' ')));
+      if (is_call) {
+        if (is_simulator(object) && !callee_object.empty() && !is_simulator(callee_object)) {
+          on_behalf_of_simulator += cost;
+        }
+        is_call = false;
+        callee_object.clear();
+      } else if (base != nullptr) {
+        profile.instructions += cost;
+        profile.barriers += is_barrier(base + std::stoull(line, nullptr, 16)) ? cost : 0;
+        profile.tracing += is_tracing(object, source) ? cost : 0;
+      }
+    }
+  }
+  profile.instructions -= on_behalf_of_simulator;
+  return profile;
+}
+
+}  // namespace belfry::bench
