@@ -30,6 +30,7 @@ include src/diag/Module.am
 include src/explain/Module.am
 include src/verbs/Module.am
 include src/ucx/Module.am
+include src/transport/control/Module.am
 include src/transport/Module.am
 include src/sim/Module.am
 include src/tool/Module.am

@@ -3,6 +3,7 @@
 #include <CLI/CLI.hpp>
 
 #include "tool/failure.h"
+#include "tool/inspect.h"
 #include "tool/run.h"
 #include "tool/suggestion.h"
 #include "tool/terminal.h"
@@ -33,6 +34,9 @@ class CommandLine {
   }
 
   void add_run();
+  void add_ps();
+  void add_stat();
+  void add_log();
   void take_command(std::vector<std::string>& arguments);
   std::string describe(const CLI::ParseError& error) const;
 
@@ -83,11 +87,54 @@ void CommandLine::add_run() {
   command_ = &options.command;
 }
 
+void CommandLine::add_ps() {
+  auto [flags, options] = add("ps", list_processes, "List your processes that use Belfry", R"(Examples:
+  belfry ps
+  belfry ps --json)");
+  flags.add_flag("--json", options.json, "Print one JSON object for each process");
+}
+
+void add_pid(CLI::App& flags, int& pid) {
+  const auto check = [](const std::string& text) {
+    const bool number = text.size() < 10 && text.find_first_not_of("0123456789") == std::string::npos;
+    return number ? "" : "'" + text + "' is not a process id";
+  };
+  // Decimal also with a leading zero, which CLI11 would take for octal.
+  const auto set = [&pid](const std::string& text) { pid = std::stoi("0" + text); };
+  flags.add_option_function<std::string>("PID", set, "A process that 'belfry ps' lists")
+      ->required()
+      ->check(check)
+      ->type_name("");
+}
+
+void CommandLine::add_stat() {
+  auto [flags, options] =
+      add("stat", show_status, "Show a process's counters and what it waits for", R"(Examples:
+  belfry stat 4242
+  belfry stat --json 4242)");
+  add_pid(flags, options.pid);
+  flags.add_flag("--all", options.all, "Show every idle peer, not only the first few");
+  flags.add_flag("--json", options.json, "Print everything as one JSON object");
+}
+
+void CommandLine::add_log() {
+  auto [flags, options] = add("log", change_log_level, "Change a running process's log level", R"(Examples:
+  belfry log 4242 data    # every WQE and CQE, in that process's own log
+  belfry log 4242 warn    # back to the default)");
+  add_pid(flags, options.pid);
+  flags.add_option("LEVEL", options.level, "error, warn, diag, info, debug, trace, data or poll")
+      ->required()
+      ->type_name("");
+}
+
 CommandLine::CommandLine() {
   app_.set_version_flag("-V,--version", version_text());
   app_.require_subcommand(0, 1);
   app_.get_formatter()->column_width(26);
   add_run();
+  add_ps();
+  add_stat();
+  add_log();
   app_.footer("'belfry SUBCOMMAND --help' has examples, and 'man belfry' the rest.");
 }
 

@@ -16,19 +16,6 @@ std::string styled(FILE* stream, Style style, std::string_view text) {
                               : std::string(text);
 }
 
-std::string printable(std::string_view text) {
-  const std::string quoted = fmt::format("{:?}", text);
-  // Drops the quotes, and with them the need to escape a quote.
-  std::string result;
-  for (size_t i = 1; i + 1 < quoted.size(); ++i) {
-    if (quoted[i] == '\\' && (quoted[i + 1] == '"' || quoted[i + 1] == '\\')) {
-      ++i;
-    }
-    result += quoted[i];
-  }
-  return result;
-}
-
 void note(std::string_view text) { std::fputs(fmt::format("belfry: {}\n", printable(text)).c_str(), stderr); }
 
 }  // namespace belfry::tool

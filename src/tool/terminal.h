@@ -5,6 +5,8 @@
 #include <string>
 #include <string_view>
 
+#include "diag/text.h"
+
 namespace belfry::tool {
 
 enum class Style { kBold = 1, kRed = 31, kGreen = 32, kYellow = 33 };
@@ -15,8 +17,8 @@ bool takes_colour(FILE* stream);
 // The text, styled if the stream takes colour.
 std::string styled(FILE* stream, Style style, std::string_view text);
 
-// The text with control characters and invalid UTF-8 escaped, so that it cannot drive a terminal.
-std::string printable(std::string_view text);
+// Made safe for a terminal, and never cut short.
+inline std::string printable(std::string_view text) { return diag::printable(text, text.size()); }
 
 // Writes "belfry: TEXT" to standard error.
 void note(std::string_view text);
