@@ -1,0 +1,68 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <cstring>
+
+#include "mlx5/barriers.h"
+#include "mlx5/big_endian.h"
+#include "mlx5/wqe.h"
+
+namespace belfry::mlx5 {
+
+// One store that the compiler may not split, merge or drop.
+inline void write_record(Be32* record, uint32_t value) {
+  *reinterpret_cast<volatile uint32_t*>(record) = Be32(value).raw();
+}
+
+// A doorbell register. Its two halves are written in turn, whichever QP rings.
+class Doorbell {
+ public:
+  Doorbell() = default;
+  // `half_size` is 0 for a register without BlueFlame.
+  Doorbell(void* address, size_t half_size)
+      : address_(reinterpret_cast<uintptr_t>(address)), half_size_(half_size) {}
+
+  bool is_mapped() const { return address_ != 0; }
+  size_t blueflame_blocks() const { return half_size_ / kBlockSize; }
+
+  // Hands the adapter the whole WQE, which saves it a read across PCIe.
+  [[gnu::always_inline]] void ring_with_copy(const std::byte* wqe, size_t blocks) {
+    using Chunk = uint64_t __attribute__((vector_size(kSegmentSize), may_alias));
+    auto* to = reinterpret_cast<volatile Chunk*>(take_half());
+    const auto* from = reinterpret_cast<const Chunk*>(wqe);
+    const Chunk* end = from + blocks * kSegmentsPerBlock;
+    order_record_before_register();
+    do {
+      to[0] = from[0];
+      to[1] = from[1];
+      to[2] = from[2];
+      to[3] = from[3];
+      to += kSegmentsPerBlock;
+      from += kSegmentsPerBlock;
+    } while (from != end);
+    end_blueflame_copy();
+  }
+
+  // Tells the adapter to fetch everything up to the doorbell record. `newest` is the last WQE's start.
+  void ring(const std::byte* newest) {
+    uint64_t word = 0;
+    std::memcpy(&word, newest, sizeof(word));
+    auto* to = reinterpret_cast<volatile uint64_t*>(take_half());
+    order_record_before_register();
+    *to = word;
+    flush_register_writes();
+  }
+
+ private:
+  uintptr_t take_half() {
+    const uintptr_t half = address_;
+    address_ = half ^ half_size_;
+    return half;
+  }
+
+  uintptr_t address_ = 0;
+  uintptr_t half_size_ = 0;
+};
+
+}  // namespace belfry::mlx5
