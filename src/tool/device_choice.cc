@@ -75,7 +75,7 @@ Device choose_device(const DeviceOptions& options) {
   if (device == Device::kAuto) {
     device = inside_simulator || find_adapters().empty() ? Device::kSimulator : Device::kHardware;
     if (device == Device::kSimulator && !inside_simulator) {
-      note("no mlx5 adapter found: using the simulated one");
+      note_once_per_host("no mlx5 adapter found: using the simulated one");
     }
   }
   if (device == Device::kSimulator) {

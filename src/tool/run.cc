@@ -4,6 +4,7 @@
 
 #include "tool/adapters.h"
 #include "tool/failure.h"
+#include "tool/job_settings.h"
 #include "tool/process.h"
 
 namespace belfry::tool {
@@ -29,9 +30,11 @@ int run(const RunOptions& options) {
   if (options.command.empty()) {
     throw Failure("run needs a command, as in: belfry run -- ucx_info -d", kBadUsage);
   }
-  if (choose_device(options.device) == Device::kHardware) {
+  const Device device = choose_device(options.device);
+  if (device == Device::kHardware) {
     require_usable_adapter();
   }
+  apply_job_settings(device, options.command);
   become(options.command);
 }
 

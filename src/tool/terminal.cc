@@ -18,4 +18,13 @@ std::string styled(FILE* stream, Style style, std::string_view text) {
 
 void note(std::string_view text) { std::fputs(fmt::format("belfry: {}\n", printable(text)).c_str(), stderr); }
 
+void note_once_per_host(std::string_view text) {
+  for (const char* name : {"OMPI_COMM_WORLD_LOCAL_RANK", "MPI_LOCALRANKID", "SLURM_LOCALID"}) {
+    if (const std::string rank = variable(name); !rank.empty()) {
+      return rank == "0" ? note(text) : void();
+    }
+  }
+  note(text);
+}
+
 }  // namespace belfry::tool

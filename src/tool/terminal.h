@@ -23,4 +23,7 @@ inline std::string printable(std::string_view text) { return diag::printable(tex
 // Writes "belfry: TEXT" to standard error.
 void note(std::string_view text);
 
+// The same, but of the ranks that a launcher starts on a host only the first speaks.
+void note_once_per_host(std::string_view text);
+
 }  // namespace belfry::tool

@@ -1,0 +1,159 @@
+#include "tool/job_settings.h"
+
+#include <algorithm>
+#include <array>
+#include <fstream>
+
+#include "tool/environment.h"
+#include "tool/terminal.h"
+
+namespace belfry::tool {
+namespace {
+
+// The NAME=VALUE pairs that `belfry run` has set, so that a nested one can tell them from the user's.
+constexpr const char* kOurSettings = "BELFRY_RUN_SETTINGS";
+
+struct Transport {
+  std::string_view name;
+  std::string_view family;  // UCX_<family>_FAILURE is the setting that it inherits
+};
+constexpr std::array kTransports{Transport{"rc_belfry", "RC"}, Transport{"dc_belfry", "DC"},
+                                 Transport{"ud_belfry", "UD"}};
+
+// The value of the last "name = value" line; UCX's and Open MPI's files both have that form.
+std::string value_in_file(const std::string& path, std::string_view name) {
+  std::string value;
+  std::ifstream file(path);
+  for (std::string line; std::getline(file, line);) {
+    const std::vector<std::string> words = split(line.substr(0, line.find('#')), "= \t\r");
+    if (words.size() > 1 && words[0] == name) {
+      value = words[1];
+    }
+  }
+  return value;
+}
+
+// From the environment or the user's own files. The site's files give way to us: Debian's turns UCX off.
+std::string users_choice(const std::string& name) {
+  constexpr std::string_view kOpenMpi = "OMPI_MCA_";
+  std::string value = variable(name.c_str());
+  if (value.empty() && name.starts_with(kOpenMpi)) {
+    return value_in_file(variable("HOME") + "/.openmpi/mca-params.conf", name.substr(kOpenMpi.size()));
+  }
+  for (const std::string& folder : {std::string("."), variable("UCX_CONFIG_DIR"), variable("HOME")}) {
+    if (value.empty() && !folder.empty() && name.starts_with("UCX_")) {
+      value = value_in_file(folder + "/ucx.conf", name);
+    }
+  }
+  return value;
+}
+
+// A choice for any of the synonyms counts as one for the variable.
+void set_default(const std::string& name, const std::string& value, std::vector<std::string> synonyms = {}) {
+  synonyms.push_back(name);
+  if (std::ranges::all_of(synonyms, &std::string::empty, users_choice)) {
+    set_variable(name.c_str(), value);
+    set_variable(kOurSettings, join({variable(kOurSettings), name + "=" + value}, " "));
+  }
+}
+
+void withdraw_outer_defaults() {
+  for (const std::string& setting : split(variable(kOurSettings), " ")) {
+    const std::string name = setting.substr(0, setting.find('='));
+    if (setting == name + "=" + variable(name.c_str())) {
+      set_variable(name.c_str(), "");
+    }
+  }
+  set_variable(kOurSettings, "");
+}
+
+// We are a rank, or the command names a launcher: perhaps after `timeout`, or inside `sh -c`.
+bool is_mpi_job(const std::vector<std::string>& command) {
+  constexpr std::array kRanks{"OMPI_COMM_WORLD_RANK", "PMIX_RANK", "PMI_RANK"};
+  constexpr std::array<std::string_view, 6> kLaunchers{"mpirun",  "mpiexec", "orterun",
+                                                       "prterun", "oshrun",  "srun"};
+  const auto is_launcher = [&](const std::string& word) {
+    const std::string_view program = file_name(word);
+    return std::ranges::count(kLaunchers, program.substr(0, program.find('.'))) > 0;
+  };
+  return !std::ranges::all_of(kRanks, &std::string::empty, variable) ||
+         std::ranges::any_of(split(join(command, " "), " \t\n;&|()"), is_launcher);
+}
+
+std::string default_tls(Device device, bool mpi) {
+  if (device == Device::kHardware) {
+    // Only the transports that ours replace go. Shared memory and GPUs keep theirs, and a peer without Belfry
+    // is reached over rc_verbs and ud_verbs, which UCP ranks below ours.
+    return "^rc_mlx5,dc_mlx5,ud_mlx5,ud_mlx5:aux";
+  }
+  // A UCP listener needs tcp, but as an auxiliary it carries no data.
+  return std::string("rc_belfry,dc_belfry,ud_belfry,self") + (mpi ? "" : ",tcp:aux");
+}
+
+void warn_about_tls(const std::string& tls) {
+  if (std::ranges::none_of(kTransports, [&](const Transport& ours) { return tls_enables(tls, ours.name); })) {
+    note_once_per_host("warning: UCX_TLS=" + tls +
+                       " leaves Belfry out; unset it, or name rc_belfry,dc_belfry,ud_belfry in it");
+  } else if (std::ranges::all_of(split(tls, ","),
+                                 [](auto& name) { return name == "rc_belfry" || name == "self"; })) {
+    note_once_per_host("warning: UCX_TLS=" + tls +
+                       " gives UCP nothing to set up connections with; add ud_belfry");
+  }
+}
+
+// UCP 1.22 accepts a lost connection even where nobody handles it, and the job would hang in silence.
+void end_job_on_failure(const std::string& tls) {
+  for (const Transport& transport : kTransports) {
+    if (tls_enables(tls, transport.name)) {  // UCP warns of a setting that nothing reads
+      const std::string prefix = "UCX_" + std::string(transport.family);
+      set_default(prefix + "_BELFRY_FAILURE", "fatal",
+                  {prefix + "_FAILURE", "UCX_IB_FAILURE", "UCX_FAILURE"});
+    }
+  }
+}
+
+void configure_open_mpi(Device device) {
+  set_default("OMPI_MCA_pml", "ucx");
+  set_default("OMPI_MCA_osc", "ucx,sm");  // shared windows need sm
+  set_default("OMPI_MCA_btl", "^openib,ofi,uct");
+  // It leaves UCX unused unless UCX has a transport and a device that are on its lists.
+  for (const std::string list : {"_ucx_tls", "_ucx_devices"}) {
+    set_default("OMPI_MCA_opal_common" + list, "any", {"OMPI_MCA_pml" + list, "OMPI_MCA_osc" + list});
+  }
+  if (device == Device::kSimulator) {
+    set_default("OMPI_MCA_osc_ucx_priority", "101");  // sm has 100, and would take MPI_Win_allocate too
+  }
+}
+
+void configure_mpich(Device device) {
+  set_default("MPIR_CVAR_CH4_NETMOD", "ucx");
+  if (device == Device::kSimulator) {
+    set_default("MPIR_CVAR_NOLOCAL", "1", {"MPIR_CVAR_NO_LOCAL"});  // or ranks on one host bypass UCX
+  }
+}
+
+}  // namespace
+
+bool tls_enables(std::string_view tls, std::string_view transport) {
+  const bool denies = tls.starts_with('^');
+  const std::vector<std::string> names = split(tls.substr(denies), ",");
+  const auto lists = [&](std::string_view name) { return std::ranges::count(names, name) > 0; };
+  return lists("all") || denies != (lists(transport) || lists("\\" + std::string(transport)));
+}
+
+void apply_job_settings(Device device, const std::vector<std::string>& command) {
+  withdraw_outer_defaults();
+  const bool mpi = is_mpi_job(command);
+  set_default("UCX_TLS", default_tls(device, mpi));
+  const std::string tls = users_choice("UCX_TLS");
+  warn_about_tls(tls);
+  // rdmacm would hand our transports the device addresses of UCX's own.
+  set_default("UCX_SOCKADDR_TLS_PRIORITY", "tcp");
+  if (mpi) {
+    end_job_on_failure(tls);
+  }
+  configure_open_mpi(device);
+  configure_mpich(device);
+}
+
+}  // namespace belfry::tool

@@ -1,0 +1,18 @@
+// What UCP, Open MPI and MPICH must be told before they use our transports.
+#pragma once
+
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "tool/device_choice.h"
+
+namespace belfry::tool {
+
+// Sets each variable for which the user has made no choice, and warns of a choice that leaves us out.
+void apply_job_settings(Device device, const std::vector<std::string>& command);
+
+// Whether UCP, given this value of UCX_TLS, may send data over the transport.
+bool tls_enables(std::string_view tls, std::string_view transport);
+
+}  // namespace belfry::tool
