@@ -1,6 +1,5 @@
 // What an MPI message costs the host. One rank sends to itself through the adapter, so a figure covers both
 // ends. contrib/bench compiles this for the MPI that it is given.
-#define OMPI_SKIP_MPICXX
 #include <mpi.h>
 
 #include <thread>
