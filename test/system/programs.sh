@@ -29,7 +29,9 @@ use_mpi() {
   [[ $1 == openmpi ]] || package=mpich
   [[ $2 != /usr ]] || launcher=$launcher.$1
   [[ -x $launcher ]] || return 1
-  read -ra mpi_flags < <(PKG_CONFIG_PATH=$2/lib/pkgconfig pkg-config --cflags --libs "$package") || return 1
+  read -ra mpi_flags < <(PKG_CONFIG_PATH=$2/lib/pkgconfig pkg-config --cflags --libs-only-L "$package") ||
+    return 1
+  if [[ $1 == mpich ]]; then mpi_flags+=(-lmpich); else mpi_flags+=(-lmpi); fi
   [[ $2 == /usr ]] || mpi_flags+=("-Wl,-rpath,$2/lib")
   mpi_flags+=(-DOMPI_SKIP_MPICXX -DMPICH_SKIP_MPICXX)
   mpirun=("$launcher" -n)
