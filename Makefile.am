@@ -22,6 +22,8 @@ noinst_HEADERS =
 check_LIBRARIES =
 check_PROGRAMS =
 TESTS =
+# Those of TESTS that also run on an adapter, with BELFRY_TEST_DEVICE=hw.
+ADAPTER_TESTS =
 CLEANFILES =
 EXTRA_DIST = autogen.sh LICENSE README.md contrib docs
 

@@ -1,0 +1,62 @@
+# shellcheck shell=bash
+# What the scripts here share. Source it.
+
+top=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
+# shellcheck source=contrib/packages.sh
+source "$top/contrib/packages.sh"
+
+die() {
+  echo "${0##*/}: $*" >&2
+  exit 2
+}
+
+heading() {
+  printf '\n== %s\n' "$*"
+}
+
+install_packages() {
+  local package missing=() as_root=()
+  if ! command -v dpkg-query >/dev/null; then
+    echo "This is not Debian; going on as if its equivalents of these are installed: $*" >&2
+    return
+  fi
+  for package; do
+    [[ $(dpkg-query --show --showformat='${db:Status-Status}' "$package" 2>/dev/null) == installed* ]] ||
+      missing+=("$package")
+  done
+  ((${#missing[@]})) || return 0
+  heading "Installing ${missing[*]}"
+  if ((EUID != 0)); then
+    command -v sudo >/dev/null || die "there is no sudo; as root, run: apt-get install ${missing[*]}"
+    as_root=(sudo)
+  fi
+  "${as_root[@]}" apt-get -qq update
+  "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive \
+    apt-get -qq -o Dpkg::Use-Pty=0 install --no-install-recommends "${missing[@]}" >/dev/null
+}
+
+# configure_build UCX-PREFIX [CONFIGURE-ARGUMENT...]
+# Sets $build to build/1.MINOR, and configures it unless it has been for this UCX.
+configure_build() {
+  local ucx minor compiler=${CXX:-g++}
+  ucx=$(realpath -ms "$1")
+  shift
+  minor=$(awk '$2 == "UCT_VERNO_MINOR" { print $3 }' "$ucx/include/uct/api/version.h" 2>/dev/null) ||
+    die "there is no UCX under $ucx"
+  build=$top/build/1.$minor
+  # Most files are the same for every UCX, so with ccache a second build folder costs little.
+  if command -v ccache >/dev/null && [[ $compiler != ccache* ]]; then
+    compiler="ccache $compiler"
+    export CCACHE_NOHASHDIR=1
+  fi
+  [[ -x $top/configure ]] || "$top/autogen.sh"
+  if ! grep -qsxF "UCX_PREFIX = $ucx" "$build/Makefile"; then
+    rm -rf "$build"
+    mkdir -p "$build"
+    (cd "$build" && ../../configure --quiet --with-ucx="$ucx" CXX="$compiler" "$@")
+  fi
+}
+
+make_in_build() {
+  make --no-print-directory --jobs "$(nproc)" --directory "$build" "$@"
+}

@@ -1,0 +1,19 @@
+# shellcheck shell=bash disable=SC2034
+# The Debian 12 packages that the scripts here install when they are missing.
+
+build_packages=(
+  autoconf automake g++ make pkgconf
+  ibverbs-providers libibverbs-dev libucx-dev ucx-utils
+  libcli11-dev libfmt-dev libre2-dev nlohmann-json3-dev
+)
+
+demo_packages=(netpipe-openmpi openmpi-bin)
+
+test_packages=(
+  libgmock-dev libgtest-dev librapidcheck-dev valgrind
+  ibverbs-utils perftest
+  hpcc libmpich-dev libopenmpi-dev mpich netpipe-openmpi openmpi-bin
+  bash-completion bsdutils iproute2 jq man-db util-linux
+)
+
+lint_packages=(clang-format clang-tidy git shellcheck)
