@@ -2,6 +2,7 @@
 // struct and a function, which an add_*() here connects to their flags.
 #include <CLI/CLI.hpp>
 
+#include "tool/explain.h"
 #include "tool/failure.h"
 #include "tool/inspect.h"
 #include "tool/run.h"
@@ -34,6 +35,7 @@ class CommandLine {
   }
 
   void add_run();
+  void add_explain();
   void add_ps();
   void add_stat();
   void add_log();
@@ -45,12 +47,13 @@ class CommandLine {
   int status_ = 0;
 };
 
+CLI::Validator one_of(const std::vector<std::string>& names) {
+  return CLI::IsMember(names, CLI::ignore_case).description("");
+}
+
 void add_device_options(CLI::App& flags, DeviceOptions& options) {
   const auto set_device = [&options](const std::string& name) {
     options.device = name == "sim" ? Device::kSimulator : name == "hw" ? Device::kHardware : Device::kAuto;
-  };
-  const auto one_of = [](const std::vector<std::string>& names) {
-    return CLI::IsMember(names, CLI::ignore_case).description("");
   };
   flags.option_defaults()->take_last();
   flags.add_option_function<std::string>("--device", set_device, "auto takes an adapter if there is one")
@@ -85,6 +88,31 @@ void CommandLine::add_run() {
   add_device_options(flags, options.device);
   flags.add_option("COMMAND", "The command and its arguments, best after --");
   command_ = &options.command;
+}
+
+void CommandLine::add_explain() {
+  auto [flags, options] = add("explain", explain_command,
+                              "Diagnose the mlx5 errors in any program's log, or one code", R"(Examples:
+  belfry explain slurm-4242.out
+  dmesg | belfry explain --json
+  belfry explain --syndrome 0x15 --vendor 0x81
+  belfry explain --status 12
+  belfry explain --cqe 00000000 00008813 080001a3 001100d2
+
+Exit status: 0 if it found errors, 1 if it found none, 2 if it could not read.)");
+  flags.add_option("FILE", options.files, "Logs to read; none or - is standard input")->type_name("");
+  flags.add_flag("--json", options.json, "Print one JSON object per error and line");
+  flags.add_option("--syndrome", options.syndrome, "A CQE's syndrome")->type_name("CODE");
+  flags.add_option("--vendor", options.vendor, "A vendor code")->type_name("CODE");
+  flags.add_option("--status", options.status, "An ibv_wc_status, by number or name")->type_name("CODE");
+  flags.add_option("--cqe", options.cqe, "A raw CQE, or its last row")->type_name("HEX");
+  flags.add_option("--wqe", options.wqe, "A raw send WQE")->type_name("HEX");
+  flags.add_option("--qp-type", options.qp_type, "The queue that the WQE is from; rc by default")
+      ->transform(one_of({"rc", "ud", "dci"}))
+      ->type_name("rc|ud|dci");
+  flags.add_option("--link", options.link, "The link layer, for a code, CQE or WQE")
+      ->transform(one_of({"ib", "roce"}))
+      ->type_name("ib|roce");
 }
 
 void CommandLine::add_ps() {
@@ -132,6 +160,7 @@ CommandLine::CommandLine() {
   app_.require_subcommand(0, 1);
   app_.get_formatter()->column_width(26);
   add_run();
+  add_explain();
   add_ps();
   add_stat();
   add_log();

@@ -1,0 +1,89 @@
+#include "explain/diagnosis.h"
+
+#include <algorithm>
+
+namespace belfry::explain {
+namespace {
+
+// Together these keep the tallies under 40 MB.
+constexpr size_t kMaxGroups = 256;
+constexpr size_t kLargeGroups = 4;
+constexpr size_t kLargeTally = 16384;
+constexpr size_t kSmallTally = 128;
+
+Standing standing_of(const Record& record) {
+  switch (advise(record).blame) {
+    case diag::Blame::kLocal:
+      return Standing::kOwnFault;
+    case diag::Blame::kEarlierError:
+      return Standing::kFlush;
+    case diag::Blame::kNobody:
+      return Standing::kHarmless;
+    case diag::Blame::kUnknown:
+      return record.wc_status ? Standing::kInvolvesPeer : Standing::kUnknown;
+    default:
+      return Standing::kInvolvesPeer;
+  }
+}
+
+}  // namespace
+
+std::string peer_name(const Record& record) {
+  if (!record.peer_host.empty()) {
+    return record.peer_host;
+  }
+  if (!record.peer_address.empty()) {
+    return record.peer_address;
+  }
+  // On RoCE the LID field holds zero or a UDP port.
+  constexpr uint32_t kFirstMulticastLid = 0xc000;
+  if (record.remote_lid > 0 && record.remote_lid < kFirstMulticastLid && record.link != diag::Link::kRoce) {
+    return "LID " + std::to_string(*record.remote_lid);
+  }
+  return record.remote_gid.empty() ? "" : "GID " + record.remote_gid;
+}
+
+void Diagnosis::add(const Record& record) {
+  const uint64_t key = kind_key(record);
+  auto entry = index_.find(key);
+  if (entry == index_.end()) {
+    if (groups_.size() == kMaxGroups) {
+      ungrouped_ += record.count;
+      return;
+    }
+    entry = index_.emplace(key, groups_.size()).first;
+    groups_.push_back({.first = record, .standing = standing_of(record)});
+  }
+  Group& group = groups_[entry->second];
+  group.count += record.count;
+  if (!record.missing.empty()) {
+    ++group.cut_short;
+    for (const std::string_view part : record.missing) {
+      if (std::find(group.missing.begin(), group.missing.end(), part) == group.missing.end()) {
+        group.missing.push_back(part);
+      }
+    }
+  }
+  if (group.standing >= Standing::kFlush) {
+    return;
+  }
+  const size_t capacity = entry->second < kLargeGroups ? kLargeTally : kSmallTally;
+  if (const std::string peer = peer_name(record); !peer.empty()) {
+    group.peers.add(peer, record.count, capacity);
+  }
+  if (!record.host.empty()) {
+    group.hosts.add(record.host, record.count, capacity);
+  }
+}
+
+std::vector<const Group*> Diagnosis::groups() const {
+  std::vector<const Group*> groups;
+  for (const Group& group : groups_) {
+    groups.push_back(&group);
+  }
+  std::stable_sort(groups.begin(), groups.end(),
+                   [](const Group* a, const Group* b) { return a->standing < b->standing; });
+  return groups;
+}
+
+}  // namespace belfry::explain
