@@ -6,7 +6,8 @@
 set -uo pipefail
 # shellcheck source=test/system/programs.sh
 source "${BELFRY_SOURCE:?run this through make check}/test/system/programs.sh"
-isolate_network "$@"
+device=${BELFRY_TEST_DEVICE:-sim}
+[[ $device == hw ]] || isolate_network "$@" # RoCE needs the host's addresses
 
 scratch=$(mktemp -d)
 trap 'rm -rf "$scratch"' EXIT
@@ -14,8 +15,7 @@ cd "$scratch" || exit
 export BELFRY_SIM_FABRIC=system-$$ UCX_BELFRY_COUNTERS=$scratch/counters
 limit=120                   # seconds, for any one program
 port=$((20000 + $$ % 10000)) # unique, in case the network could not be isolated
-# shellcheck disable=SC2034
-simulated=(belfry run --device sim)
+run=(belfry run --device "$device")
 passed=0 failed=0
 
 is_wide() { [[ -n ${BELFRY_WIDE:-} ]]; }
@@ -76,14 +76,14 @@ only() { if [[ $1 == rc ]]; then echo rc_belfry,ud_belfry; else echo "$1_belfry"
 # A server, then a client with these options.
 perftest_pair() {
   local server
-  start server.out "${simulated[@]}" -- ucx_perftest -p "$port"
+  start server.out "${run[@]}" -- ucx_perftest -p "$port"
   server=$!
   await 60 is_listening "$port"
-  limited "${simulated[@]}" -- ucx_perftest -p "$port" 127.0.0.1 "$@" >client.out 2>&1
+  limited "${run[@]}" -- ucx_perftest -p "$port" 127.0.0.1 "$@" >client.out 2>&1
   wait "$server"
 }
 
-perftest_loopback() { limited "${simulated[@]}" -- ucx_perftest -l "$@" >client.out 2>&1; }
+perftest_loopback() { limited "${run[@]}" -- ucx_perftest -l "$@" >client.out 2>&1; }
 
 # perftest pair|loopback ITERATIONS OPTION...: ucx_perftest reports some failures only in its output.
 perftest() {

@@ -9,7 +9,7 @@ declare -A ports=([a]=$port [b]=$((port + 1)))
 
 # serve a|b [OPTION...]: each server is on a simulated host of that name.
 serve() {
-  start "$1.out" "${simulated[@]}" --host "$1" -- io_demo "${workload[@]}" -p "${ports[$1]}" "${@:2}"
+  start "$1.out" "${run[@]}" --host "$1" -- io_demo "${workload[@]}" -p "${ports[$1]}" "${@:2}"
   await 60 is_listening "${ports[$1]}"
 }
 
@@ -35,7 +35,7 @@ choose() { [[ $1 == any ]] || export "UCX_TLS=$(only "$1"),tcp"; }
 listener() {
   choose "$1"
   serve a "${@:2}"
-  limited "${simulated[@]}" -- "${client[@]}" "${@:2}" -i 400 "127.0.0.1:${ports[a]}" >client.out 2>&1
+  limited "${run[@]}" -- "${client[@]}" "${@:2}" -i 400 "127.0.0.1:${ports[a]}" >client.out 2>&1
   says "Client exit with status 'OK'" client.out
   has_no_complaint client.out
   carried "${1/any/belfry}" send 400
@@ -50,7 +50,7 @@ survives() {
   [[ $1 != ud ]] || export UCX_UD_TIMEOUT=5s
   serve a
   serve b
-  start client.out "${simulated[@]}" -- "${client[@]}" -i 0 -t 100 "127.0.0.1:${ports[a]}" "127.0.0.1:${ports[b]}"
+  start client.out "${run[@]}" -- "${client[@]}" -i 0 -t 100 "127.0.0.1:${ports[a]}" "127.0.0.1:${ports[b]}"
   running=$!
   traffic_flows 2
   "$2"

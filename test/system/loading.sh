@@ -26,7 +26,7 @@ plugin_path_alone() {
 refuses_in_one_line() {
   local version
   version=$("$1/bin/ucx_info" -v | grep --only-matching --max-count 1 --extended-regexp '1\.[0-9]+' | head -n 1)
-  limited "${simulated[@]}" -- "$1/bin/ucx_info" -d >devices.out 2>&1
+  limited "${run[@]}" -- "$1/bin/ucx_info" -d >devices.out 2>&1
   says 'Transport: rc_mlx5' devices.out
   grep --ignore-case belfry devices.out >refusal.out
   [[ $(wc --lines <refusal.out) == 1 ]] || fail "not exactly one line about Belfry"
@@ -34,7 +34,7 @@ refuses_in_one_line() {
   says "$version" refusal.out
 }
 
-check "belfry run" lists_our_transports "${simulated[@]}" --
+check "belfry run" lists_our_transports "${run[@]}" --
 ((BELFRY_UCX_MINOR < 22)) || check "UCX_PLUGIN_PATH alone" plugin_path_alone
 
 [[ $BELFRY_UCX_PREFIX == /usr ]] || : "${BELFRY_OTHER_UCX:=/usr}"

@@ -17,9 +17,9 @@ prepare_mpi() {
 # launch outside|inside RANKS PROGRAM...: belfry run goes outside mpirun or inside it, with no further flags.
 launch() {
   if [[ $1 == outside ]]; then
-    limited "${simulated[@]}" -- "${mpirun[@]}" "${@:2}"
+    limited "${run[@]}" -- "${mpirun[@]}" "${@:2}"
   else
-    limited "${mpirun[@]}" "$2" "${simulated[@]}" -- "${@:3}"
+    limited "${mpirun[@]}" "$2" "${run[@]}" -- "${@:3}"
   fi >job.out 2>&1
 }
 
@@ -51,7 +51,7 @@ one_sided() {
 lost_connection() {
   local status=0
   [[ $2 == any ]] || export "UCX_TLS=$(only "$2")"
-  simulated+=(--fault 'partition,rank=1,after=500;timescale=0.001,quiet')
+  run+=(--fault 'partition,rank=1,after=500;timescale=0.001,quiet')
   [[ $2 != ud ]] || export UCX_UD_TIMEOUT=1s
   launch "$1" 2 ./mpi_check forever || status=$?
   ((status != 0 && status != 124 && status != 137)) || fail "the job hung or succeeded: status $status"
