@@ -13,6 +13,7 @@
 #include <memory>
 
 #include "tool/environment.h"
+#include "transport/control/channel.h"
 
 // Files are read with libc's calls rather than <filesystem>, as libibverbs reads them: those are the calls
 // that the simulated adapter answers.
@@ -65,13 +66,16 @@ Adapter examine(const std::string& root, const std::string& device) {
 
 }  // namespace
 
+std::string file_start(const std::string& path) {
+  std::string bytes(4096, '\0');
+  const control::Descriptor file(open(path.c_str(), O_RDONLY | O_CLOEXEC));
+  bytes.resize(std::max<ssize_t>(read(file.get(), bytes.data(), bytes.size()), 0));
+  return bytes;
+}
+
 std::string first_line(const std::string& path) {
-  std::array<char, 256> text{};
-  if (const int file = open(path.c_str(), O_RDONLY | O_CLOEXEC); file >= 0) {
-    [[maybe_unused]] const ssize_t length = read(file, text.data(), text.size() - 1);
-    close(file);
-  }
-  return {text.data(), std::strcspn(text.data(), "\n")};
+  const std::string bytes = file_start(path);
+  return bytes.substr(0, bytes.find('\n'));
 }
 
 std::vector<std::string> folder_entries(const std::string& path) {

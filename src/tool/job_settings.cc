@@ -33,21 +33,6 @@ std::string value_in_file(const std::string& path, std::string_view name) {
   return value;
 }
 
-// From the environment or the user's own files. The site's files give way to us: Debian's turns UCX off.
-std::string users_choice(const std::string& name) {
-  constexpr std::string_view kOpenMpi = "OMPI_MCA_";
-  std::string value = variable(name.c_str());
-  if (value.empty() && name.starts_with(kOpenMpi)) {
-    return value_in_file(variable("HOME") + "/.openmpi/mca-params.conf", name.substr(kOpenMpi.size()));
-  }
-  for (const std::string& folder : {std::string("."), variable("UCX_CONFIG_DIR"), variable("HOME")}) {
-    if (value.empty() && !folder.empty() && name.starts_with("UCX_")) {
-      value = value_in_file(folder + "/ucx.conf", name);
-    }
-  }
-  return value;
-}
-
 // A choice for any of the synonyms counts as one for the variable.
 void set_default(const std::string& name, const std::string& value, std::vector<std::string> synonyms = {}) {
   synonyms.push_back(name);
@@ -90,17 +75,6 @@ std::string default_tls(Device device, bool mpi) {
   return std::string("rc_belfry,dc_belfry,ud_belfry,self") + (mpi ? "" : ",tcp:aux");
 }
 
-void warn_about_tls(const std::string& tls) {
-  if (std::ranges::none_of(kTransports, [&](const Transport& ours) { return tls_enables(tls, ours.name); })) {
-    note_once_per_host("warning: UCX_TLS=" + tls +
-                       " leaves Belfry out; unset it, or name rc_belfry,dc_belfry,ud_belfry in it");
-  } else if (std::ranges::all_of(split(tls, ","),
-                                 [](auto& name) { return name == "rc_belfry" || name == "self"; })) {
-    note_once_per_host("warning: UCX_TLS=" + tls +
-                       " gives UCP nothing to set up connections with; add ud_belfry");
-  }
-}
-
 // UCP 1.22 accepts a lost connection even where nobody handles it, and the job would hang in silence.
 void end_job_on_failure(const std::string& tls) {
   for (const Transport& transport : kTransports) {
@@ -134,6 +108,33 @@ void configure_mpich(Device device) {
 
 }  // namespace
 
+// The site's files give way to us: Debian's turns UCX off.
+std::string users_choice(const std::string& name) {
+  constexpr std::string_view kOpenMpi = "OMPI_MCA_";
+  std::string value = variable(name.c_str());
+  if (value.empty() && name.starts_with(kOpenMpi)) {
+    return value_in_file(variable("HOME") + "/.openmpi/mca-params.conf", name.substr(kOpenMpi.size()));
+  }
+  for (const std::string& folder : {std::string("."), variable("UCX_CONFIG_DIR"), variable("HOME")}) {
+    if (value.empty() && !folder.empty() && name.starts_with("UCX_")) {
+      value = value_in_file(folder + "/ucx.conf", name);
+    }
+  }
+  return value;
+}
+
+std::optional<Advice> check_tls(const std::string& tls) {
+  if (std::ranges::none_of(kTransports, [&](const Transport& ours) { return tls_enables(tls, ours.name); })) {
+    return Advice{"UCX_TLS=" + tls + " leaves Belfry out",
+                  "unset it, or name rc_belfry,dc_belfry,ud_belfry in it"};
+  }
+  if (std::ranges::all_of(split(tls, ","),
+                          [](auto& name) { return name == "rc_belfry" || name == "self"; })) {
+    return Advice{"UCX_TLS=" + tls + " gives UCP nothing to set up connections with", "add ud_belfry"};
+  }
+  return std::nullopt;
+}
+
 bool tls_enables(std::string_view tls, std::string_view transport) {
   const bool denies = tls.starts_with('^');
   const std::vector<std::string> names = split(tls.substr(denies), ",");
@@ -146,7 +147,9 @@ void apply_job_settings(Device device, const std::vector<std::string>& command) 
   const bool mpi = is_mpi_job(command);
   set_default("UCX_TLS", default_tls(device, mpi));
   const std::string tls = users_choice("UCX_TLS");
-  warn_about_tls(tls);
+  if (const std::optional<Advice> advice = check_tls(tls)) {
+    note_once_per_host("warning: " + advice->problem + "; " + advice->fix);
+  }
   // rdmacm would hand our transports the device addresses of UCX's own.
   set_default("UCX_SOCKADDR_TLS_PRIORITY", "tcp");
   if (mpi) {

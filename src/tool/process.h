@@ -18,6 +18,18 @@ std::string installed_file(std::string_view name);
 // Replaces this process, so signals and the exit status need no passing on. Throws if it cannot.
 [[noreturn]] void become(std::vector<std::string> command);
 
+struct Outcome {
+  int status = 0;  // when it exited
+  int signal = 0;  // when it was killed; SIGALRM when its time ran out
+  std::string output;
+  std::string errors;
+
+  bool succeeded() const { return status == 0 && signal == 0; }
+};
+
+// Runs a command to its end, with no input.
+Outcome capture(const std::vector<std::string>& command, unsigned seconds);
+
 // Starts this command again with the same arguments, for a change of LD_PRELOAD to take effect.
 [[noreturn]] void restart();
 

@@ -14,6 +14,12 @@ Descriptor::~Descriptor() {
   }
 }
 
+std::string Descriptor::content() const {
+  std::string bytes(std::max<off_t>(lseek(fd_, 0, SEEK_END), 0), '\0');
+  bytes.resize(std::max<ssize_t>(pread(fd_, bytes.data(), bytes.size(), 0), 0));
+  return bytes;
+}
+
 Address Address::abstract(std::string_view name) {
   Address address;
   address.length += 1 + name.copy(address.name.sun_path + 1, sizeof(address.name.sun_path) - 1);

@@ -38,6 +38,9 @@ class Descriptor {
   int get() const { return fd_; }
   explicit operator bool() const { return fd_ >= 0; }
 
+  // All of a memory file; empty for anything else.
+  std::string content() const;
+
  private:
   int fd_;
 };

@@ -76,16 +76,6 @@ class Exchange {
   bool sent_;
 };
 
-std::optional<ProcessStatus> attached_status(const Datagram& reply) {
-  struct stat info {};
-  if (fstat(reply.attachment.get(), &info) != 0) {
-    return std::nullopt;
-  }
-  std::string json(info.st_size, '\0');
-  return pread(reply.attachment.get(), json.data(), json.size(), 0) == info.st_size ? parse_status(json)
-                                                                                    : std::nullopt;
-}
-
 Datagram ask(int pid, std::string_view request, Patience patience) {
   const std::string process = "process " + std::to_string(pid);
   std::vector<Listener> listeners = find_listeners();
@@ -123,7 +113,7 @@ void summarise(std::span<const Listener> listeners, Patience patience,
   for (size_t i = 0; i < listeners.size(); ++i) {
     const int pid = listeners[i].pid;
     if (const std::optional<Datagram> reply = exchanges[i].reply(deadline)) {
-      processes.push_back({pid, attached_status(*reply)});
+      processes.push_back({pid, parse_status(reply->attachment.content())});
     } else if (owner_of(pid) == getuid()) {
       processes.push_back({pid, std::nullopt});
     }
@@ -143,7 +133,7 @@ std::vector<ListedProcess> list_processes(Patience patience) {
 }
 
 ProcessStatus query_status(int pid, Patience patience) {
-  std::optional<ProcessStatus> status = attached_status(ask(pid, kStatusRequest, patience));
+  std::optional<ProcessStatus> status = parse_status(ask(pid, kStatusRequest, patience).attachment.content());
   if (!status) {
     throw std::runtime_error("cannot read the answer of process " + std::to_string(pid) +
                              ": is it another version of Belfry?");
