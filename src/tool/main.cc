@@ -115,123 +115,125 @@ Exit status: 0 if it found errors, 1 if it found none, 2 if it could not read.)"
   flags.add_option("--link", options.link, "The link layer, for a code, CQE or WQE")
       ->transform(one_of({"ib", "roce"}))
       ->type_name("ib|roce");
-  void CommandLine::add_doctor() {
-    auto [flags, options] = add("doctor", doctor, "Check that this host is ready, and test each transport",
-                                R"(Exit status: 0 when nothing failed, 1 otherwise.
+}
+
+void CommandLine::add_doctor() {
+  auto [flags, options] = add("doctor", doctor, "Check that this host is ready, and test each transport",
+                              R"(Exit status: 0 when nothing failed, 1 otherwise.
 
 Examples:
   belfry doctor
   belfry doctor --device hw --json
   belfry doctor --device sim --host link=roce,gids=link-local)");
-    flags.add_flag("--json", options.json, "Print the findings as one JSON object");
-    add_device_options(flags, options.device);
-  }
+  flags.add_flag("--json", options.json, "Print the findings as one JSON object");
+  add_device_options(flags, options.device);
+}
 
-  void CommandLine::add_ps() {
-    auto [flags, options] = add("ps", list_processes, "List your processes that use Belfry", R"(Examples:
+void CommandLine::add_ps() {
+  auto [flags, options] = add("ps", list_processes, "List your processes that use Belfry", R"(Examples:
   belfry ps
   belfry ps --json)");
-    flags.add_flag("--json", options.json, "Print one JSON object for each process");
-  }
+  flags.add_flag("--json", options.json, "Print one JSON object for each process");
+}
 
-  void add_pid(CLI::App & flags, int& pid) {
-    const auto check = [](const std::string& text) {
-      const bool number = text.size() < 10 && text.find_first_not_of("0123456789") == std::string::npos;
-      return number ? "" : "'" + text + "' is not a process id";
-    };
-    // Decimal also with a leading zero, which CLI11 would take for octal.
-    const auto set = [&pid](const std::string& text) { pid = std::stoi("0" + text); };
-    flags.add_option_function<std::string>("PID", set, "A process that 'belfry ps' lists")
-        ->required()
-        ->check(check)
-        ->type_name("");
-  }
+void add_pid(CLI::App& flags, int& pid) {
+  const auto check = [](const std::string& text) {
+    const bool number = text.size() < 10 && text.find_first_not_of("0123456789") == std::string::npos;
+    return number ? "" : "'" + text + "' is not a process id";
+  };
+  // Decimal also with a leading zero, which CLI11 would take for octal.
+  const auto set = [&pid](const std::string& text) { pid = std::stoi("0" + text); };
+  flags.add_option_function<std::string>("PID", set, "A process that 'belfry ps' lists")
+      ->required()
+      ->check(check)
+      ->type_name("");
+}
 
-  void CommandLine::add_stat() {
-    auto [flags, options] =
-        add("stat", show_status, "Show a process's counters and what it waits for", R"(Examples:
+void CommandLine::add_stat() {
+  auto [flags, options] =
+      add("stat", show_status, "Show a process's counters and what it waits for", R"(Examples:
   belfry stat 4242
   belfry stat --json 4242)");
-    add_pid(flags, options.pid);
-    flags.add_flag("--all", options.all, "Show every idle peer, not only the first few");
-    flags.add_flag("--json", options.json, "Print everything as one JSON object");
-  }
+  add_pid(flags, options.pid);
+  flags.add_flag("--all", options.all, "Show every idle peer, not only the first few");
+  flags.add_flag("--json", options.json, "Print everything as one JSON object");
+}
 
-  void CommandLine::add_log() {
-    auto [flags, options] = add("log", change_log_level, "Change a running process's log level", R"(Examples:
+void CommandLine::add_log() {
+  auto [flags, options] = add("log", change_log_level, "Change a running process's log level", R"(Examples:
   belfry log 4242 data    # every WQE and CQE, in that process's own log
   belfry log 4242 warn    # back to the default)");
-    add_pid(flags, options.pid);
-    flags.add_option("LEVEL", options.level, "error, warn, diag, info, debug, trace, data or poll")
-        ->required()
-        ->type_name("");
-  }
+  add_pid(flags, options.pid);
+  flags.add_option("LEVEL", options.level, "error, warn, diag, info, debug, trace, data or poll")
+      ->required()
+      ->type_name("");
+}
 
-  CommandLine::CommandLine() {
-    app_.set_version_flag("-V,--version", version_text());
-    app_.require_subcommand(0, 1);
-    app_.get_formatter()->column_width(26);
-    add_run();
-    add_explain();
-    add_doctor();
-    add_ps();
-    add_stat();
-    add_log();
-    app_.footer("'belfry SUBCOMMAND --help' has examples, and 'man belfry' the rest.");
-  }
+CommandLine::CommandLine() {
+  app_.set_version_flag("-V,--version", version_text());
+  app_.require_subcommand(0, 1);
+  app_.get_formatter()->column_width(26);
+  add_run();
+  add_explain();
+  add_doctor();
+  add_ps();
+  add_stat();
+  add_log();
+  app_.footer("'belfry SUBCOMMAND --help' has examples, and 'man belfry' the rest.");
+}
 
-  // The command of `run` bypasses CLI11, which would take its options for ours and split "[a,b]".
-  void CommandLine::take_command(std::vector<std::string> & arguments) {
-    const CLI::App& flags = *app_.get_subcommand("run");
-    size_t end = 1;
-    while (end < arguments.size() && arguments[end].starts_with('-') && arguments[end] != "--") {
-      const CLI::Option* option = flags.get_option_no_throw(arguments[end]);
-      end += option && option->get_items_expected_max() > 0 ? 2 : 1;
-    }
-    if (end < arguments.size()) {
-      command_->assign(arguments.begin() + end + (arguments[end] == "--"), arguments.end());
-      arguments.resize(end);
-    }
+// The command of `run` bypasses CLI11, which would take its options for ours and split "[a,b]".
+void CommandLine::take_command(std::vector<std::string>& arguments) {
+  const CLI::App& flags = *app_.get_subcommand("run");
+  size_t end = 1;
+  while (end < arguments.size() && arguments[end].starts_with('-') && arguments[end] != "--") {
+    const CLI::Option* option = flags.get_option_no_throw(arguments[end]);
+    end += option && option->get_items_expected_max() > 0 ? 2 : 1;
   }
+  if (end < arguments.size()) {
+    command_->assign(arguments.begin() + end + (arguments[end] == "--"), arguments.end());
+    arguments.resize(end);
+  }
+}
 
-  std::string CommandLine::describe(const CLI::ParseError& error) const {
-    const CLI::App& scope = app_.get_subcommands().empty() ? app_ : *app_.get_subcommands().front();
-    const std::string help = "see 'belfry " + (&scope == &app_ ? "" : scope.get_name() + " ") + "--help'";
-    const std::vector<std::string> unknown = app_.remaining(true);
-    if (unknown.empty()) {
-      return error.what() + ("; " + help);
-    }
-    std::vector<std::string> names;
-    for (const CLI::App* subcommand : scope.get_subcommands({})) {
-      names.push_back(subcommand->get_name());
-    }
-    for (const CLI::Option* option : scope.get_options(&CLI::Option::nonpositional)) {
-      names.push_back(option->get_name());
-    }
-    const std::string& word = unknown.front();
-    const std::string closest = closest_name(word.substr(0, word.find('=')), names);
-    const char* kind = &scope == &app_ ? "subcommand" : "argument";
-    return std::string("unknown ") + (word.starts_with('-') ? "option" : kind) + " '" + word + "'; " +
-           (closest.empty() ? help : "did you mean '" + closest + "'?");
+std::string CommandLine::describe(const CLI::ParseError& error) const {
+  const CLI::App& scope = app_.get_subcommands().empty() ? app_ : *app_.get_subcommands().front();
+  const std::string help = "see 'belfry " + (&scope == &app_ ? "" : scope.get_name() + " ") + "--help'";
+  const std::vector<std::string> unknown = app_.remaining(true);
+  if (unknown.empty()) {
+    return error.what() + ("; " + help);
   }
+  std::vector<std::string> names;
+  for (const CLI::App* subcommand : scope.get_subcommands({})) {
+    names.push_back(subcommand->get_name());
+  }
+  for (const CLI::Option* option : scope.get_options(&CLI::Option::nonpositional)) {
+    names.push_back(option->get_name());
+  }
+  const std::string& word = unknown.front();
+  const std::string closest = closest_name(word.substr(0, word.find('=')), names);
+  const char* kind = &scope == &app_ ? "subcommand" : "argument";
+  return std::string("unknown ") + (word.starts_with('-') ? "option" : kind) + " '" + word + "'; " +
+         (closest.empty() ? help : "did you mean '" + closest + "'?");
+}
 
-  int CommandLine::execute(std::vector<std::string> arguments) {
-    if (!arguments.empty() && arguments.front() == "run") {
-      take_command(arguments);
-    }
-    try {
-      app_.parse(std::vector(arguments.rbegin(), arguments.rend()));
-    } catch (const CLI::Success& request) {
-      return app_.exit(request);
-    } catch (const CLI::ParseError& error) {
-      throw Failure(describe(error), kBadUsage);
-    }
-    if (app_.get_subcommands().empty()) {
-      std::cerr << app_.help();
-      return kBadUsage;
-    }
-    return status_;
+int CommandLine::execute(std::vector<std::string> arguments) {
+  if (!arguments.empty() && arguments.front() == "run") {
+    take_command(arguments);
   }
+  try {
+    app_.parse(std::vector(arguments.rbegin(), arguments.rend()));
+  } catch (const CLI::Success& request) {
+    return app_.exit(request);
+  } catch (const CLI::ParseError& error) {
+    throw Failure(describe(error), kBadUsage);
+  }
+  if (app_.get_subcommands().empty()) {
+    std::cerr << app_.help();
+    return kBadUsage;
+  }
+  return status_;
+}
 
 }  // namespace
 }  // namespace belfry::tool
