@@ -27,6 +27,10 @@ ADAPTER_TESTS =
 CLEANFILES =
 EXTRA_DIST = autogen.sh LICENSE README.md contrib docs
 
+doc_DATA = README.md
+manualdir = $(docdir)/docs
+manual_DATA = $(wildcard $(srcdir)/docs/*.*)
+
 include src/mlx5/Module.am
 include src/diag/Module.am
 include src/explain/Module.am

@@ -8,7 +8,7 @@ _belfry_offer() {
 _belfry() {
   local cur prev words cword split
   _init_completion -s || return
-  local subcommand=${words[1]} help value i operands=0
+  local subcommand=${words[1]} help value i operands=0 start=2
 
   if ((cword == 1)); then
     [[ $cur == -* ]] && _belfry_offer '--help --version' && return
@@ -22,10 +22,9 @@ _belfry() {
       [[ $help != *$'\n'"  ${words[i]} "[!\ ]* ]] || ((i++)) # it takes a value
     elif [[ $subcommand == run ]]; then
       # COMP_WORDS is split at = and : too, so the command is looked up there by its first word.
-      value=${words[i]}
-      for ((i = 2; i < COMP_CWORD; i++)); do [[ ${COMP_WORDS[i]} != "$value" ]] || break; done
-      [[ $value != -- ]] || ((i++))
-      _command_offset "$i"
+      while ((start < COMP_CWORD)) && [[ ${COMP_WORDS[start]} != "${words[i]}" ]]; do ((++start)); done
+      [[ ${words[i]} != -- ]] || ((++start))
+      _command_offset "$start"
       return
     else
       ((++operands))

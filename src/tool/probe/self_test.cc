@@ -92,7 +92,7 @@ class Tester {
       loopback_.progress_until([&] { return !loopback_.messages().empty(); }, "the message");
     }
     const bool right = kind == Kind::kMessage
-                           ? std::exchange(loopback_.messages(), {}) == std::vector{expected}
+                           ? std::exchange(loopback_.messages(), {}) == std::vector(1, expected)
                            : std::ranges::equal(target, expected);
     expect(right, fmt::format("{} bytes arrived wrong", length));
   }
