@@ -28,11 +28,12 @@ bool differ(std::string_view a, std::string_view b) {
 bool other_process(const Part& part, const Origin& origin) {
   const Record& record = part.record;
   return differ(record.pid, origin.pid) || differ(part.thread, origin.thread) ||
-         differ(record.rank, origin.rank) || differ(record.host, origin.host);
+         differ(record.rank, origin.rank) || differ(record.host, origin.host) ||
+         differ(part.collector, origin.collector);
 }
 
 Origin origin_of(const Part& part) {
-  return {part.record.host, part.record.pid, part.thread, part.record.rank};
+  return {part.record.host, part.record.pid, part.thread, part.record.rank, part.collector};
 }
 
 // A field that comes twice belongs to two errors.
@@ -67,8 +68,7 @@ Assembler::Draft& Assembler::open(Part&& part) {
   if (drafts_.size() == kMaxDrafts) {
     release_first();
   }
-  const uint64_t line = part.record.line;
-  latest_ = &drafts_.emplace_back(Draft{std::move(part), line});
+  latest_ = &drafts_.emplace_back(std::move(part));
   return *latest_;
 }
 
@@ -77,10 +77,15 @@ Assembler::Draft* Assembler::find_owner(const Part& part) {
   const uint64_t line = part.record.line;
   const bool names_process = origin.pid || origin.rank;
   if (part.role == Role::kDetail && !names_process) {
-    const bool fits = latest_ != nullptr && line - latest_->last_line <= kWrapDistance &&
-                      !latest_->is_event && !other_process(*latest_, origin) &&
-                      !repeats(latest_->record, part.record);
+    // The path is the end of a long line.
+    const uint64_t distance = part.record.remote_qpn ? kReportDistance : kWrapDistance;
+    const bool fits = latest_ != nullptr && line - latest_->last_line <= distance && !latest_->is_event &&
+                      !other_process(*latest_, origin) && !repeats(latest_->record, part.record);
     return fits ? latest_ : nullptr;
+  }
+  // A line with a prefix of its own is another message, but for the path that UCX's verbs transports add.
+  if (part.role == Role::kDetail && origin.pid && !part.record.remote_qpn) {
+    return nullptr;
   }
   const bool is_qp_line = part.role == Role::kFollowUp && part.record.qpn;
   const uint64_t reach = names_process && part.role == Role::kFollowUp ? kProcessDistance : kDumpDistance;
@@ -119,6 +124,10 @@ void Assembler::add(Part&& part) {
   if (part.has_dump) {
     rows_expected_until_ = line + kDumpDistance;
     wqe_rows_until_ = 0;
+  }
+  if (part.needs_dump && !part.record.wc_status && latest_ != nullptr && latest_->needs_dump &&
+      latest_->record.wc_status && latest_->rows == 0 && line - latest_->last_line <= 2) {
+    return;  // some kernels announce one dump twice, first with its status
   }
   if (part.role == Role::kOpener) {
     if (lead_ && line - lead_->record.line <= 2 && !other_process(*lead_, origin_of(part))) {
@@ -172,8 +181,8 @@ void Assembler::add_row(const Row& row, std::optional<uint32_t> offset, const Or
     // With no heading, it takes a row of zeros just before to tell a CQE from other hex.
     if (known && last_stray_row_ != 0 && line - last_stray_row_ <= 3 * kWrapDistance) {
       draft = &open(
-          {.record = {
-               .line = line, .pid = origin.pid, .rank = origin.rank, .host = std::string(origin.host)}});
+          {.record = {.line = line, .pid = origin.pid, .rank = origin.rank, .host = std::string(origin.host)},
+           .collector = std::string(origin.collector)});
     } else {
       last_stray_row_ = row == Row{} ? line : last_stray_row_;
       return;
@@ -190,11 +199,14 @@ void Assembler::add_row(const Row& row, std::optional<uint32_t> offset, const Or
 
 // libmlx5 and the kernel dump a CQE, and then the program that polled it prints the same error again.
 void Assembler::absorb_echo(Draft& draft) {
+  if (has_ucx_shape(draft)) {
+    return;
+  }
   const size_t reach = std::min<size_t>(drafts_.size(), 4);
   for (size_t i = 1; i < reach && drafts_[i].record.line <= draft.last_line + 2 * kWrapDistance; ++i) {
     Draft& other = drafts_[i];
     if (other.has_cqe == draft.has_cqe || other.dropped || other.has_dump == draft.has_dump ||
-        has_ucx_shape(other) || has_ucx_shape(draft) || !is_error(other)) {
+        has_ucx_shape(other) || !is_error(other)) {
       continue;
     }
     derive_codes(other.record);
@@ -216,6 +228,9 @@ void Assembler::release_first() {
     }
     derive_codes(record);
     absorb_echo(draft);
+    if (record.host.empty()) {
+      record.host = std::move(draft.collector);
+    }
 
     const bool is_completion = !draft.is_event && !record.software && (record.wc_status || !record.event);
     if (draft.needs_dump && !draft.has_cqe) {
@@ -223,7 +238,7 @@ void Assembler::release_first() {
     } else if (draft.needs_dump && draft.rows < kCqeRows) {
       record.missing.emplace_back("an early row of the dump, which holds nothing of the error");
     } else if (draft.is_event && !record.event) {
-      record.missing.emplace_back("the name of the event");
+      record.missing.emplace_back("a known name for the event");
     } else if (is_completion && !record.wc_status) {
       record.missing.emplace_back("the syndrome or status");
     } else if (is_completion && !record.vendor && prints_vendor_code(record.format)) {

@@ -31,7 +31,8 @@ class Assembler {
 
  private:
   struct Draft : Part {
-    uint64_t last_line = 0;
+    explicit Draft(Part&& part) : Part(std::move(part)), last_line(record.line) {}
+    uint64_t last_line;
     unsigned rows = 0;
     bool has_cqe = false;
     bool dropped = false;

@@ -39,7 +39,7 @@ inline char* Cleaner::take(char byte, char* out) {
     state_ = State::kEscape;
   } else if (byte == '\r') {
     state_ = State::kReturn;
-    return before == State::kReturn ? out : put('\n', out);
+    return put('\n', out);
   } else if ((before == State::kEscape && (byte == '[' || byte == '(')) ||
              (before == State::kControlSequence && byte >= '0' && byte <= '?')) {
     state_ = State::kControlSequence;

@@ -15,11 +15,22 @@ constexpr size_t kMaxPrefix = 200;
 constexpr size_t kMaxValue = 128;
 constexpr size_t kMaxRest = 400;
 
-constexpr char lower(char c) { return c >= 'A' && c <= 'Z' ? static_cast<char>(c | 0x20) : c; }
-
-constexpr bool is_gap(char c) {
-  return c == ' ' || c == '_' || c == ':' || c == '=' || c == ',' || c == '*' || c == '`' || c == '\\';
+template <typename Function>
+constexpr auto table_of(Function function) {
+  std::array<decltype(function(' ')), 256> table{};
+  for (size_t c = 0; c < table.size(); ++c) {
+    table[c] = function(static_cast<char>(c));
+  }
+  return table;
 }
+
+constexpr auto kLower = table_of([](char c) { return is_letter(c) ? static_cast<char>(c | 0x20) : c; });
+constexpr auto kDigits = table_of([](char c) -> uint8_t { return is_hex(c) ? digit_value(c) : UINT8_MAX; });
+constexpr auto kGaps =
+    table_of([](char c) { return std::string_view(" _:=,*`\\").find(c) != std::string_view::npos; });
+
+constexpr char lower(char c) { return kLower[static_cast<uint8_t>(c)]; }
+constexpr bool is_gap(char c) { return kGaps[static_cast<uint8_t>(c)]; }
 
 template <typename Predicate>
 const char* skip(const char* text, size_t most, Predicate belongs) {
@@ -29,14 +40,22 @@ const char* skip(const char* text, size_t most, Predicate belongs) {
   return text;
 }
 
+// A backtick is the edge of a line of Markdown code, and a last "=" that of a line of quoted-printable mail.
 const char* skip_spaces(const char* text) {
-  return skip(text, kMaxSpaces, [](char c) { return c == ' '; });
+  text = skip(text, kMaxSpaces, [](char c) { return c == ' ' || c == '`'; });
+  return text + (text[0] == '=' && text[1] == '\n' ? 1 : 0);
+}
+
+inline bool is_line_end(const char* text) {
+  const char next = *skip_spaces(text);
+  return next == '\n' || next == '\0';
 }
 
 // Launchers and log collectors give every line the same prefix, but for its digits.
-const char* skip_repeated_prefix(const char* line, size_t most, const char* next) {
+const char* skip_repeated_prefix(std::string_view prefix, const char* next) {
+  const char* line = prefix.data();
   const char* body = next;
-  for (const char* stop = line + std::min(most, kMaxPrefix); line < stop;) {
+  for (const char* stop = line + std::min(prefix.size(), kMaxPrefix); line < stop;) {
     if (is_digit(*line) && is_digit(*next)) {
       line = skip(line, kMaxValue, is_digit);
       next = skip(next, kMaxValue, is_digit);
@@ -63,10 +82,7 @@ bool is_valid_address(const std::string& text) {
 
 }  // namespace
 
-bool Cursor::at_line_end() const {
-  const char next = *skip_spaces(position_);
-  return next == '\n' || next == '\0';
-}
+bool Cursor::at_line_end() const { return is_line_end(position_); }
 
 bool Cursor::cross_break() {
   const char* end = skip_spaces(position_);
@@ -74,8 +90,8 @@ bool Cursor::cross_break() {
     return false;
   }
   const char* next = end + 1;
-  position_ = skip(skip_repeated_prefix(line_, prefix_, next), kMaxSpaces,
-                   [](char c) { return c == ' ' || c == '>'; });
+  position_ = skip(skip_repeated_prefix(prefix_, next), kMaxSpaces,
+                   [](char c) { return c == ' ' || c == '>' || c == '`'; });
   line_ = next;
   ++breaks_;
   // Some pastes put an empty line after each line.
@@ -189,7 +205,30 @@ template <typename Parse>
   return result;
 }
 
-std::optional<uint32_t> Cursor::number(uint32_t max, std::string_view follow, unsigned base) {
+int64_t Cursor::read_number(uint32_t max, std::string_view follow, unsigned base) {
+  if (position_[0] == '3' && position_[1] == 'D' && position_ != line_ && position_[-1] == '=') {
+    position_ += 2;  // quoted-printable for "="
+  }
+  const bool marked = position_[0] == '0' && lower(position_[1]) == 'x';
+  const unsigned radix = marked ? 16 : base;
+  const char* const start = position_ + (marked ? 2 : 0);
+  const char* end = start;
+  int64_t number = 0;
+  for (; number <= max && kDigits[static_cast<uint8_t>(*end)] < radix && end != start + kMaxValue; ++end) {
+    number = number * radix + kDigits[static_cast<uint8_t>(*end)];
+  }
+  if (is_line_end(end)) {
+    const auto slowly = read_number_slowly(max, follow, base);
+    return slowly ? int64_t{*slowly} : -1;
+  }
+  if (end == start || number > max) {
+    return -1;
+  }
+  position_ = end;
+  return number;
+}
+
+std::optional<uint32_t> Cursor::read_number_slowly(uint32_t max, std::string_view follow, unsigned base) {
   Cursor cursor = *this;
   if (cursor.take("0x")) {
     base = 16;
@@ -213,6 +252,9 @@ std::optional<uint32_t> Cursor::number(uint32_t max, std::string_view follow, un
 }
 
 std::string Cursor::name(std::string_view follow) {
+  if (!is_line_end(skip(position_, kMaxValue, is_name))) {
+    return std::string(run(is_name));
+  }
   return value(is_name, follow, [](std::string_view text) { return std::optional<std::string>(text); })
       .value_or("");
 }
@@ -223,6 +265,16 @@ std::string Cursor::address(std::string_view follow) {
     std::transform(address.begin(), address.end(), address.begin(), lower);
     return is_valid_address(address) ? std::optional(std::move(address)) : std::nullopt;
   };
+  // Mail and chat programs turn an address into a link: "::ffff:[192.0.2.1](http://192.0.2.1/)".
+  Cursor link = *this;
+  std::string text(link.run(is_address));
+  if (link.take("[")) {
+    text += link.run(is_address);
+    if (auto address = link.take("](") ? parse(text) : std::nullopt) {
+      *this = link;
+      return *address;
+    }
+  }
   return value(is_address, follow, parse).value_or("");
 }
 

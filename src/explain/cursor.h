@@ -16,6 +16,18 @@ constexpr bool is_name(char c) { return is_alnum(c) || c == '_' || c == '-' || c
 constexpr bool is_address(char c) { return is_hex(c) || c == ':' || c == '.'; }
 constexpr unsigned digit_value(char c) { return is_digit(c) ? c - '0' : (c | 0x20) - 'a' + 10; }
 
+// Whether the character before `position` ends something that was not meant as text: a colour code that lost
+// its escape character on the way, or a line feed that was written as in C.
+constexpr bool follows_markup(const char* line, const char* position) {
+  if (position - line < 2) {
+    return false;
+  }
+  const char last = position[-1];
+  const char before = position[-2];
+  return (last == 'm' && is_digit(before)) || ((last == 'm' || last == 'K') && before == '[') ||
+         (last == 'n' && before == '\\');
+}
+
 // The text ends with a NUL. A call that fails leaves the cursor where it was.
 //
 // Patterns are in lower case and match any case. A space in one matches any run of spaces, line breaks and
@@ -26,7 +38,7 @@ constexpr unsigned digit_value(char c) { return is_digit(c) ? c - '0' : (c | 0x2
 class Cursor {
  public:
   Cursor(const char* line, const char* position)
-      : line_(line), position_(position), prefix_(position - line) {}
+      : line_(line), position_(position), prefix_(line, position) {}
 
   const char* position() const { return position_; }
   const char* line() const { return line_; }
@@ -46,7 +58,10 @@ class Cursor {
   bool cross_break();
 
   // Hexadecimal after "0x", and otherwise in `base`.
-  std::optional<uint32_t> number(uint32_t max, std::string_view follow, unsigned base = 10);
+  std::optional<uint32_t> number(uint32_t max, std::string_view follow, unsigned base = 10) {
+    const int64_t number = read_number(max, follow, base);
+    return number < 0 ? std::nullopt : std::optional<uint32_t>(number);
+  }
 
   // A host or device name, or an IP address or GID. Empty if there is none.
   std::string name(std::string_view follow);
@@ -57,10 +72,13 @@ class Cursor {
   auto value(bool (*belongs)(char), std::string_view follow, Parse parse) -> decltype(parse(""));
   std::string_view run(bool (*belongs)(char));
   bool take_slowly(std::string_view pattern);
+  // Negative for none: an optional that is returned from a call goes through memory, and stalls.
+  int64_t read_number(uint32_t max, std::string_view follow, unsigned base);
+  std::optional<uint32_t> read_number_slowly(uint32_t max, std::string_view follow, unsigned base);
 
   const char* line_;
   const char* position_;
-  size_t prefix_;  // no more of a line than this can be its prefix
+  std::string_view prefix_;  // of the first line, which later ones may repeat
   unsigned breaks_ = 0;
 };
 

@@ -7,7 +7,8 @@
 namespace belfry::explain {
 namespace {
 
-constexpr size_t kMaxGroupsShown = 6;
+constexpr size_t kMaxGroupsShown = 5;
+constexpr size_t kMaxGroupsListed = 12;
 constexpr size_t kMaxNamesShown = 3;
 
 void add(Paragraph& paragraph, std::string_view label, const std::string& text) {
@@ -121,6 +122,14 @@ void add_explanation(Paragraph& paragraph, const Record& record) {
   add(paragraph, "check", advice.check);
 }
 
+std::string brief_text(const Group& group) {
+  const std::string vendor =
+      group.first.vendor ? fmt::format(", vendor code {:#x}", *group.first.vendor) : "";
+  const std::string common = common_text(group);
+  return fmt::format("{}{}, {}{}{}", heading(group.first), vendor, diag::counted(group.count, "time"),
+                     common.empty() ? "" : "; ", common);
+}
+
 Paragraph describe_group(const Group& group, size_t number, bool after_a_cause) {
   const Record& first = group.first;
   Paragraph paragraph{fmt::format("{}. {}, {}", number, heading(first), diag::counted(group.count, "time"))};
@@ -143,7 +152,7 @@ Paragraph describe_group(const Group& group, size_t number, bool after_a_cause) 
   if (group.cut_short != 0) {
     add(paragraph, "cut short",
         fmt::format("{} missing {}",
-                    group.count == 1 ? "it is" : fmt::format("{} of these are", group.cut_short),
+                    diag::counted(group.cut_short, "record") + (group.cut_short == 1 ? " is" : " are"),
                     fmt::join(group.missing, "; or ")));
   }
   return paragraph;
@@ -168,6 +177,7 @@ std::vector<Paragraph> describe(const Diagnosis& diagnosis) {
   const Group* first_flush = nullptr;
   uint64_t flushes = 0;
   uint64_t unshown = diagnosis.ungrouped();
+  Paragraph others{"Other kinds"};
   Paragraph harmless{"Harmless, unless they came just before a failure"};
   for (const Group* group : diagnosis.groups()) {
     if (group->standing == Standing::kFlush) {
@@ -178,14 +188,18 @@ std::vector<Paragraph> describe(const Diagnosis& diagnosis) {
                                            diag::counted(group->count, "time"), advise(group->first).cause));
     } else if (group->standing < Standing::kFlush && paragraphs.size() < kMaxGroupsShown) {
       paragraphs.push_back(describe_group(*group, paragraphs.size() + 1, !paragraphs.empty()));
+    } else if (group->standing < Standing::kFlush && others.lines.size() < kMaxGroupsListed) {
+      others.lines.push_back(brief_text(*group));
     } else {
       unshown += group->count;
     }
   }
   const bool has_cause = !paragraphs.empty();
   if (unshown != 0) {
-    paragraphs.push_back(
-        {fmt::format("{} of other kinds", diag::counted(unshown, "more error")), {"--json lists them all."}});
+    others.lines.push_back(fmt::format("and {}, which --json lists", diag::counted(unshown, "more error")));
+  }
+  if (!others.lines.empty()) {
+    paragraphs.push_back(std::move(others));
   }
   if (flushes != 0) {
     Paragraph& paragraph = paragraphs.emplace_back(

@@ -80,14 +80,16 @@ std::optional<HexRows> read_rows(const char* line, const char* start, size_t wid
 
 std::optional<HexRows> find_hex_rows(const char* line, const char* from, const char* line_end) {
   for (const char* start = from; start < line_end; ++start) {
-    if (!is_hex(*start) || (start != line && (is_alnum(start[-1]) || start[-1] == '.'))) {
+    if (!is_hex(*start) ||
+        (start != line && (is_alnum(start[-1]) || start[-1] == '.') && !follows_markup(line, start))) {
       continue;
     }
     const size_t length = hex_length(start);
-    if (start[length] == ' ' || start[length] == '\n') {
+    const bool ends_line = Cursor(line, start + length).at_line_end();
+    if (start[length] == ' ' || ends_line) {
       // A row's first group may itself be wrapped.
       for (const size_t width : {kWordDigits, kByteDigits}) {
-        if (length == width || (length < width && start[length] == '\n')) {
+        if (length == width || (length < width && ends_line)) {
           if (auto found = read_rows(line, start, width)) {
             return found;
           }

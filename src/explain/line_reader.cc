@@ -12,6 +12,9 @@ namespace {
 
 constexpr size_t kMaxLine = 8192;
 
+constexpr unsigned kWrappedLines = 3;  // an error may go on for this long without a trigger
+constexpr unsigned kReportLines = 24;  // and one of Belfry's reports for this long
+
 // A key is three characters of five bits each: a letter, a zero, or anything else.
 constexpr unsigned kCodeBits = 5;
 constexpr uint32_t kKeyMask = (1U << 3 * kCodeBits) - 1;
@@ -42,8 +45,10 @@ class PhraseIndex {
     }
     std::stable_sort(phrases_.begin(), phrases_.end(),
                      [](const Phrase& a, const Phrase& b) { return key_of(a.pattern) < key_of(b.pattern); });
-    for (size_t i = phrases_.size(); i-- > 0;) {
-      first_[key_of(phrases_[i].pattern)] = i + 1;
+    for (size_t i = 0; i < phrases_.size(); ++i) {
+      uint8_t& first = first_[key_of(phrases_[i].pattern)];
+      first = first != 0 ? first : i + 1;
+      ++counts_[first - 1];
     }
     first_[key_of("000")] = first_[key_of("00 ")] = phrases_.size() + 1;
   }
@@ -51,17 +56,16 @@ class PhraseIndex {
   bool has(uint32_t key) const { return first_[key] != 0; }
 
   std::span<const Phrase> starting_with(uint32_t key) const {
-    const auto first = phrases_.begin() + first_[key] - 1;
-    return {first, std::find_if(first, phrases_.end(),
-                                [key](const Phrase& next) { return key_of(next.pattern) != key; })};
+    return std::span(phrases_).subspan(first_[key] - 1, counts_[first_[key] - 1]);
   }
 
  private:
   std::vector<Phrase> phrases_;
   std::array<uint8_t, kKeyMask + 1> first_{};  // counted from one
+  std::array<uint8_t, UINT8_MAX> counts_{};
 };
 
-const PhraseIndex& phrase_index() {
+inline const PhraseIndex& phrase_index() {
   static const PhraseIndex index;
   return index;
 }
@@ -70,7 +74,7 @@ const PhraseIndex& phrase_index() {
 uint32_t wrapped_key(Cursor cursor) {
   uint32_t key = 0;
   for (int i = 0; i < 3; ++i) {
-    if (cursor.peek() == '\n') {
+    if (cursor.peek() == '\n' || cursor.peek() == '=') {
       cursor.cross_break();
     }
     key = roll(key, cursor.peek());
@@ -91,8 +95,9 @@ void LineReader::deliver(Part& part) {
   record.pid = record.pid ? record.pid : origin.pid;
   record.rank = record.rank ? record.rank : origin.rank;
   part.thread = origin.thread;
+  part.collector = origin.collector;
+  alert_ = std::max(alert_, record.format == Format::kBelfry ? kReportLines : kWrappedLines);
   assembler_.add(std::move(part));
-  found_ = true;
   // The phrase that ended this part starts the next.
   part_prefix_ = phrase_prefix_;
   part_line_ = number_;
@@ -114,11 +119,11 @@ void LineReader::move_to(const Cursor& cursor) {
 }
 
 bool LineReader::try_phrases(const char* word, uint32_t key) {
-  if (word != line_ && is_letter(word[-1])) {
+  if (word != line_ && is_letter(word[-1]) && !follows_markup(line_, word)) {
     return false;
   }
   if (*word == '0') {
-    has_zeros_ |= word == line_ || !is_alnum(word[-1]);
+    has_zeros_ |= word == line_ || (!is_digit(word[-1]) && word[-1] != '.');
     return false;
   }
   phrase_prefix_ = {line_, word};
@@ -136,67 +141,78 @@ bool LineReader::try_phrases(const char* word, uint32_t key) {
   return false;
 }
 
-// Returns where to go on after a phrase, or null if the rest of the line holds none.
-const char* LineReader::read_phrases(const char* from) {
+// Returns false if the rest of the line holds none.
+bool LineReader::read_phrase() {
+  const char* const from = position_;
   const PhraseIndex& index = phrase_index();
   const char* const end = line_end_;
   uint32_t key = roll(roll(0, from[0]), from[1]);
   for (const char* word = from; word < end; ++word) {
     key = roll(key, word[2]);
     if (index.has(key) && try_phrases(word, key)) {
-      return position_;
+      return true;
     }
   }
-  for (const char* word = std::max(from, end - std::min<size_t>(end - line_, 2)); word < end; ++word) {
+  for (const char* word = std::max(from, end - std::min<size_t>(end - line_, 3)); word < end; ++word) {
     if (is_letter(*word) && (word == line_ || !is_letter(word[-1]))) {
       key = wrapped_key(Cursor(line_, word));
       if (index.has(key) && try_phrases(word, key)) {
-        return position_;
+        return true;
       }
     }
   }
-  return nullptr;
+  return false;
+}
+
+// Returns whether a row was wrapped, and reading has moved to the line where it ends.
+bool LineReader::read_rows(const char* line, const char* line_end, uint64_t number) {
+  for (const char* from = line; has_zeros_ || assembler_.expects_rows(number);) {
+    const auto found = find_hex_rows(line, from, line_end);
+    if (!found) {
+      break;
+    }
+    const Origin origin = find_origin({line, found->start});
+    for (const Row& row : found->rows) {
+      assembler_.add_row(row, found->rows.size() == 1 ? found->offset : std::nullopt, origin, number_);
+    }
+    alert_ = std::max(alert_, kWrappedLines);
+    from = found->end.position();
+    if (found->end.breaks() != 0 && line == line_) {
+      move_to(found->end);
+      return true;
+    }
+  }
+  return false;
 }
 
 LineReader::Result LineReader::read(const char* line, const char* text_end, uint64_t number) {
   text_end_ = text_end;
   position_ = line_ = line;
   number_ = number;
-  has_zeros_ = found_ = false;
+  has_zeros_ = false;
+  alert_ = 0;
   find_line_end(line);
+  const char* const first_line_end = line_end_;
 
   if (auto report = read_report_json({line, line_end_})) {
     report->line = number;
     assembler_.add({.role = Role::kOpener, .record = std::move(*report), .certain = true});
     position_ = line_end_;
   }
-  while (position_ < line_end_ && read_phrases(position_) != nullptr) {
+  while (position_ < line_end_ && read_phrase()) {
   }
   finish();
 
-  const char* from = line_;
-  while (has_zeros_ || assembler_.expects_rows(number_)) {
-    const auto found = find_hex_rows(line_, from, line_end_);
-    if (!found) {
-      break;
-    }
-    const Origin origin = find_origin({line_, found->start});
-    for (const Row& row : found->rows) {
-      assembler_.add_row(row, found->rows.size() == 1 ? found->offset : std::nullopt, origin, number_);
-    }
-    const bool wrapped = found->end.breaks() != 0;
-    from = found->end.position();
-    found_ = true;
-    if (wrapped) {
-      move_to(found->end);
-      return {position_, number_, true};
-    }
+  if (line != line_) {
+    read_rows(line, first_line_end, number);
   }
-
+  if (read_rows(line_, line_end_, number_)) {
+    return {position_, number_, alert_};
+  }
   if (position_ > line_end_ || *line_end_ != '\n') {
-    return {std::max(position_, line_end_), number_, found_};
+    return {std::max(position_, line_end_), number_, alert_};
   }
-  return {line_end_ + 1, number_ + 1, found_};
+  return {line_end_ + 1, number_ + 1, alert_};
 }
 
 }  // namespace belfry::explain

@@ -16,7 +16,7 @@ class LineReader : private Parts {
   struct Result {
     const char* next;  // past the line, or past the later one that its last phrase was wrapped onto
     uint64_t number;   // of the line that `next` is on
-    bool found;        // whether any of it may be part of an error
+    unsigned alert;    // how many of the next lines may hold more of what it found
   };
 
   // The text after the line must be there too, and end at `text_end` with a NUL. Of a very long line, one
@@ -24,7 +24,8 @@ class LineReader : private Parts {
   Result read(const char* line, const char* text_end, uint64_t number);
 
  private:
-  const char* read_phrases(const char* from);
+  bool read_phrase();
+  bool read_rows(const char* line, const char* line_end, uint64_t number);
   bool try_phrases(const char* word, uint32_t key);
   void move_to(const Cursor& cursor);
   void find_line_end(const char* from);
@@ -43,7 +44,7 @@ class LineReader : private Parts {
   std::string_view phrase_prefix_;
 
   bool has_zeros_ = false;
-  bool found_ = false;
+  unsigned alert_ = 0;
 };
 
 }  // namespace belfry::explain

@@ -9,7 +9,7 @@ namespace {
 
 constexpr size_t kMaxPrefix = 300;
 
-Number take_decimal(std::string_view& text) {
+[[gnu::always_inline]] inline Number take_decimal(std::string_view& text) {
   constexpr size_t kMaxDigits = 9;
   uint32_t value = 0;
   size_t digits = 0;
@@ -20,7 +20,7 @@ Number take_decimal(std::string_view& text) {
   return digits == 0 || digits > kMaxDigits ? Number() : value;
 }
 
-bool take(std::string_view& text, std::string_view literal) {
+inline bool take(std::string_view& text, std::string_view literal) {
   const bool found = text.starts_with(literal);
   text.remove_prefix(found ? literal.size() : 0);
   return found;
@@ -42,6 +42,10 @@ bool has_letter(std::string_view text) { return std::any_of(text.begin(), text.e
 
 // UCX writes "[host:pid:thread]", Open MPI "[host:pid]", and NCCL "host:pid:thread [gpu]".
 bool read_process(std::string_view prefix, size_t colon, Origin& origin) {
+  // Not "file.c:123".
+  if (colon >= 2 && prefix.substr(colon - 2, 2) == ".c") {
+    return false;
+  }
   std::string_view rest = prefix.substr(colon + 1);
   const Number pid = take_decimal(rest);
   if (!pid) {
@@ -56,8 +60,7 @@ bool read_process(std::string_view prefix, size_t colon, Origin& origin) {
   const std::string_view host = name_before(prefix, colon);
   const bool bracketed = colon > host.size() && prefix[colon - host.size() - 1] == '[';
   const bool is_time = host.size() > 3 && host[host.size() - 3] == 'T' && is_digit(host.front());
-  if (!has_letter(host) || is_time || host.ends_with(".c") ||
-      !(bracketed || (thread && rest.starts_with(" [")))) {
+  if (!has_letter(host) || is_time || !(bracketed || (thread && rest.starts_with(" [")))) {
     return false;
   }
   origin.host = host;
@@ -82,46 +85,41 @@ Number read_rank(std::string_view prefix) {
 }
 
 // syslog and the journal write "time host kernel: " or "time host program[pid]: ", and pdsh "host: ".
-std::string_view read_collector_host(std::string_view prefix, Number& pid) {
+std::string_view read_collector(std::string_view prefix) {
   const size_t colon = prefix.find(": ");
-  if (colon == std::string_view::npos) {
+  if (colon == std::string_view::npos || colon == 0) {
     return {};
   }
-  size_t end = colon;
-  Number program_pid;
-  if (const size_t open = prefix.rfind('[', colon); colon > 0 && prefix[colon - 1] == ']' && open < colon) {
-    std::string_view digits = prefix.substr(open + 1);
-    program_pid = take_decimal(digits);
-    end = open;
-  }
+  const size_t open = prefix[colon - 1] == ']' ? prefix.rfind('[', colon) : std::string_view::npos;
+  const size_t end = std::min(open, colon);
   const std::string_view program = name_before(prefix, end);
+  if (program.empty()) {
+    return {};
+  }
   const size_t start = end - program.size();
   if (start == 0) {
     const bool numbered = std::any_of(program.begin(), program.end(), is_digit);
-    return numbered && is_letter(program.front()) && !program.starts_with("mlx") ? program
-                                                                                 : std::string_view();
+    const bool is_program = program.starts_with("mlx") || program.find('_') != std::string_view::npos;
+    return numbered && is_letter(program.front()) && !is_program ? program : std::string_view();
   }
   const std::string_view host = name_before(prefix, start - 1);
-  if ((program != "kernel" && !program_pid) || program.empty() || !has_letter(host) ||
-      start == host.size() + 1) {
-    return {};
-  }
-  pid = program_pid;
-  return host;
+  const bool follows_time = start > host.size() + 2 && is_alnum(prefix[start - host.size() - 3]);
+  return (program == "kernel" || end != colon) && has_letter(host) && follows_time ? host
+                                                                                   : std::string_view();
 }
 
 }  // namespace
 
 Origin find_origin(std::string_view prefix) {
   prefix.remove_prefix(prefix.size() - std::min(prefix.size(), kMaxPrefix));
-  Origin origin{.rank = read_rank(prefix)};
+  Origin origin{.rank = read_rank(prefix), .collector = read_collector(prefix)};
   // The last one, because the tail of another process's line can come first.
   for (size_t colon = prefix.size(); colon-- > 0;) {
     if (prefix[colon] == ':' && read_process(prefix, colon, origin)) {
-      return origin;
+      break;
     }
   }
-  origin.host = read_collector_host(prefix, origin.pid);
+
   return origin;
 }
 

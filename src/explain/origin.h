@@ -12,6 +12,7 @@ struct Origin {
   Number pid{};
   Number thread{};
   Number rank{};
+  std::string_view collector{};  // the host as syslog or pdsh names it, which a container may not
 };
 
 // `prefix` is the text before the message, and is followed by more of the NUL-terminated log.

@@ -19,6 +19,7 @@ struct Part {
   Role role = Role::kDetail;
   Record record{};
   Number thread{};
+  std::string collector{};
   Number named_syndrome{};  // from the message's words, for when its number is cut off
 
   bool certain = false;       // the words are an error's even if all its codes are cut off

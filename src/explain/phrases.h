@@ -1,6 +1,7 @@
 // The phrases that errors are made of. Each has its first words and a function that reads the rest.
 #pragma once
 
+#include <memory>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -35,7 +36,8 @@ class Parts {
   void finish() {
     if (used_) {
       deliver(part_);
-      part_ = {};
+      std::destroy_at(&part_);  // cheaper than assigning an empty one
+      std::construct_at(&part_);
       used_ = false;
     }
   }

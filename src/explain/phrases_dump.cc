@@ -41,7 +41,7 @@ bool read_dump_error(Cursor&, Parts& parts, uint32_t) {
 // "WC error: 6, Message: memory bind operation error"
 bool read_wc_error(Cursor& cursor, Parts& parts, uint32_t) {
   const Number status = cursor.number(kMaxStatus, ",");
-  if (!status || !cursor.take(" message")) {
+  if (!status || !cursor.sees(",")) {
     return false;
   }
   Part& part = open_dump(parts, Format::kKernel);

@@ -11,7 +11,7 @@ namespace belfry::explain {
 namespace {
 
 void read_subject(Cursor& cursor, Record& record) {
-  if (cursor.take(" on port ")) {
+  if (cursor.take(" on port ") || cursor.take(" port ")) {
     record.port = cursor.number(UINT8_MAX, "(|$");
   } else if (cursor.take(" on qpn ")) {
     record.qpn = cursor.number(mlx5::kQpnMask, "(|$");
@@ -56,14 +56,28 @@ bool read_constant(Cursor& cursor, Parts& parts, uint32_t type) {
   Part& part = parts.start(Role::kOpener, Format::kOther);
   part.is_event = true;
   part.record.event = type;
+  if (cursor.take(" (") && cursor.number(UINT8_MAX, ")")) {
+    cursor.take(")");
+  }
   read_subject(cursor, part.record);
+  return true;
+}
+
+// "CQ error on CQN 0x40a, syndrom 0x1": the kernel's note of the event. That syndrome is no CQE's.
+bool read_kernel_cq_error(Cursor& cursor, Parts& parts, uint32_t) {
+  Part& part = parts.start(Role::kOpener, Format::kKernel);
+  part.is_event = true;
+  part.record.event = 0;
+  static_assert(diag::kEvents[0].name == "IBV_EVENT_CQ_ERR");
+  cursor.take_rest_of_line();
   return true;
 }
 
 }  // namespace
 
 std::vector<Phrase> event_phrases() {
-  std::vector<Phrase> phrases{{"ib async ", read_async, 1}, {"async ", read_async, 0}};
+  std::vector<Phrase> phrases{
+      {"ib async ", read_async, 1}, {"async ", read_async, 0}, {"cq error on cqn 0x", read_kernel_cq_error}};
   for (uint32_t type = 0; type < diag::kEvents.size(); ++type) {
     phrases.push_back({pattern_of(diag::kEvents[type].name), read_constant, type});
   }

@@ -14,7 +14,6 @@ constexpr size_t kLookAhead = size_t{16} << 10;  // holds a line, and what it ca
 // A trigger may be in the middle of a wrapped message, whose first words are this far back.
 constexpr unsigned kLinesBefore = 3;
 constexpr size_t kBytesBefore = 400;
-constexpr unsigned kLinesAfter = 8;
 
 const char* line_start(const char* floor, const char* position) {
   const void* previous = memrchr(floor, '\n', position - floor);
@@ -71,7 +70,7 @@ void Scanner::scan(size_t limit) {
     }
     assembler_.release(line_);
     const LineReader::Result result = reader_.read(position, end, line_);
-    alert_lines_ = result.found ? kLinesAfter : alert_lines_ - std::min(alert_lines_, 1U);
+    alert_lines_ = std::max(result.alert + 1, alert_lines_) - 1;
     position = result.next;
     line_ = result.number;
   }

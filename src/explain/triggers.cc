@@ -10,58 +10,59 @@
 namespace belfry::explain {
 namespace {
 
-// Every form holds at least two of these, since a wrapped line may split one.
-constexpr auto kTriggers = std::to_array<std::string_view>({
-    "synd",
-    "vend",
-    "completion",
-    "cqe",
-    "wqe[",
-    " qp 0x",
-    "qpn",
-    "wr_id",
-    "retry count",
-    "ibv_wc",
-    "ibv_ev",
-    "async ",
-    "c event",
-    "l event",
-    "by peer",
-    "00000000 0",
-    "00 00 00 00",
+// The quick pass looks only for a word's mark, a part of it that is rare in other text.
+struct Trigger {
+  std::string_view word;
+  std::string_view mark;
+  size_t offset = word.find(mark);
+};
+
+// Every form holds two of these, since a wrapped line may split one. They are long enough to leave out the
+// lines of a debug log, which speak of completions and CQEs all the time.
+constexpr auto kTriggers = std::to_array<Trigger>({
+    {"synd", "yn"},         {"async ", "yn"},        {"async\n", "yn"},       {"c event", "ven"},
+    {"l event", "ven"},     {"ibv_event", "ven"},    {"vend", "ven"},         {"r cqe", "qe"},
+    {"dump_cqe", "qe"},     {"wqe[", "qe"},          {"got comp", "ot c"},    {"mlx5: ", "5: "},
+    {"letion from", "eti"}, {"letion with", "eti"},  {"letion fail", "eti"},  {"letion[", "eti"},
+    {"for wr_id", "wr_"},   {": wr_id", "wr_"},      {"ibv_wc", "v_w"},       {"prov_err", "v_e"},
+    {"retry count", "y c"}, {"dlid=", "dli"},        {"by peer", "eer"},      {"peer: ", "eer"},
+    {"at_fault", "t_f"},    {"00000000 00", "0 00"}, {"00 00 00 00", "0 00"},
 });
 
 // Setting this bit makes a letter lower case. Other characters may collide, which costs only a closer look.
 constexpr char kFold = 0x20;
 
-// Tests three of a trigger's characters at each of sixteen positions.
+// Tests sixteen positions. The compiler shares the comparisons that marks have in common.
 template <size_t kIndex>
-Lanes candidates(const char* text) {
-  constexpr std::string_view kWord = kTriggers[kIndex];
-  const auto has = [&](size_t offset) {
-    return (load_lanes(text + offset) | kFold) == static_cast<int8_t>(kWord[offset] | kFold);
-  };
-  return has(0) & has(kWord.size() - 2) & has(kWord.size() - 1);
+[[gnu::always_inline]] inline Lanes has_mark(const char* text) {
+  constexpr std::string_view kMark = kTriggers[kIndex].mark;
+  return [&]<size_t... kAt>(std::index_sequence<kAt...>) {
+    return (((load_lanes(text + kAt) | kFold) == static_cast<int8_t>(kMark[kAt] | kFold)) & ...);
+  }
+  (std::make_index_sequence<kMark.size()>());
 }
 
-bool starts_trigger(const char* text) {
-  return std::any_of(kTriggers.begin(), kTriggers.end(), [text](std::string_view word) {
-    return std::equal(word.begin(), word.end(), text,
-                      [](char a, char b) { return (a | kFold) == (b | kFold); });
-  });
+template <size_t kIndex>
+bool has_word(const char* begin, const char* mark) {
+  constexpr Trigger kTrigger = kTriggers[kIndex];
+  const auto same = [](char a, char b) { return (a | kFold) == (b | kFold); };
+  return same(*mark, kTrigger.mark[0]) &&
+         (static_cast<size_t>(mark - begin) < kTrigger.offset ||
+          std::equal(kTrigger.word.begin(), kTrigger.word.end(), mark - kTrigger.offset, same));
 }
 
 template <size_t... kIndices>
 const char* find(const char* begin, const char* end, std::index_sequence<kIndices...>) {
   for (const char* text = begin; text < end; text += kLanes) {
-    Lanes hits = (candidates<kIndices>(text) | ...);
-    while (any_lane(hits)) {
-      const size_t lane = first_lane(hits);
-      if (starts_trigger(text + lane)) {
-        return std::min(text + lane, end);
+    Lanes hits = (has_mark<kIndices>(text) | ...);
+    while (any_lane(hits))
+      [[unlikely]] {
+        const size_t lane = first_lane(hits);
+        if ((has_word<kIndices>(begin, text + lane) || ...)) {
+          return std::min(text + lane, end);
+        }
+        hits[lane] = 0;
       }
-      hits[lane] = 0;
-    }
   }
   return end;
 }
