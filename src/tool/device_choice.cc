@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 
+#include "sim/control.h"
 #include "tool/adapters.h"
 #include "tool/environment.h"
 #include "tool/failure.h"
@@ -61,6 +62,19 @@ std::string apply_simulator_options(const DeviceOptions& options) {
   return first;
 }
 
+// Inherited ones too: a mistake is better refused once here than by every process of a job.
+void validate_simulator_settings() try {
+  sim::validate_settings({.fabric = variable("BELFRY_SIM_FABRIC"),
+                          .step = variable("BELFRY_SIM_STEP"),
+                          .link = variable("BELFRY_SIM_LINK"),
+                          .host = variable("BELFRY_SIM_HOST"),
+                          .fault = variable("BELFRY_SIM_FAULT"),
+                          .strict = variable("BELFRY_SIM_STRICT"),
+                          .chaos = variable("BELFRY_SIM_CHAOS")});
+} catch (const std::invalid_argument& error) {
+  throw Failure(error.what(), kBadUsage);
+}
+
 }  // namespace
 
 Device choose_device(const DeviceOptions& options) {
@@ -79,6 +93,7 @@ Device choose_device(const DeviceOptions& options) {
     }
   }
   if (device == Device::kSimulator) {
+    validate_simulator_settings();
     add_preload(kSimulator);
   } else if (!simulator_option.empty()) {
     throw Failure(simulator_option + " is for the simulator, not for an adapter: add --device sim",

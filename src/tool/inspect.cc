@@ -120,9 +120,9 @@ int show_status(const StatOptions& options) {
   fmt::print("{}, pid {}{}, log level {}\n", printable(status.program), status.pid,
              status.rank ? fmt::format(", rank {}", *status.rank) : "", printable(status.log_level));
   for (const control::InterfaceStatus& interface : status.interfaces) {
-    fmt::print("\n{}, {} endpoint{}\n",
+    fmt::print("\n{}, {}\n",
                styled(stdout, Style::kBold, printable(interface.transport + " on " + interface.device)),
-               interface.endpoints, interface.endpoints == 1 ? "" : "s");
+               diag::counted(interface.endpoints, "endpoint"));
     print_counters(interface.counters);
     if (!interface.peers.empty()) {
       print_peers(interface.peers, options.all);

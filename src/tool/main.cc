@@ -5,6 +5,7 @@
 #include "tool/doctor.h"
 #include "tool/explain.h"
 #include "tool/failure.h"
+#include "tool/fault.h"
 #include "tool/inspect.h"
 #include "tool/run.h"
 #include "tool/suggestion.h"
@@ -41,6 +42,7 @@ class CommandLine {
   void add_ps();
   void add_stat();
   void add_log();
+  void add_fault();
   void take_command(std::vector<std::string>& arguments);
   std::string describe(const CLI::ParseError& error) const;
 
@@ -169,6 +171,16 @@ void CommandLine::add_log() {
       ->type_name("");
 }
 
+void CommandLine::add_fault() {
+  auto [flags, options] = add("fault", fault, "Give faults to a running simulated fabric", R"(Examples:
+  belfry fault syndrome=0x13,rank=2
+  belfry fault --fabric test port=down,for=2s
+  belfry fault          # how often has each fired?
+  belfry fault clear)");
+  flags.add_option("SPEC", options.faults, "As for 'belfry run --fault', or clear")->type_name("");
+  flags.add_option("--fabric", options.fabric, "The fabric, if not your default one")->type_name("NAME");
+}
+
 CommandLine::CommandLine() {
   app_.set_version_flag("-V,--version", version_text());
   app_.require_subcommand(0, 1);
@@ -179,6 +191,7 @@ CommandLine::CommandLine() {
   add_ps();
   add_stat();
   add_log();
+  add_fault();
   app_.footer("'belfry SUBCOMMAND --help' has examples, and 'man belfry' the rest.");
 }
 
