@@ -2,6 +2,8 @@
 # What the scripts here share. Source it.
 
 top=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
+# shellcheck disable=SC2034  # the scripts use it
+cache=${XDG_CACHE_HOME:-$HOME/.cache}/belfry
 # shellcheck source=contrib/packages.sh
 source "$top/contrib/packages.sh"
 

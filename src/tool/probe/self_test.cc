@@ -273,7 +273,7 @@ unsigned test_operations(Loopback& loopback) { return Tester(loopback).run(); }
 
 std::string provoke_error(Loopback& loopback) {
   const bool writes = loopback.attributes().cap.flags & UCT_IFACE_FLAG_PUT_ZCOPY;
-  const std::string name = writes ? "a write past the peer's memory" : "a message to a closed peer";
+  std::string name = writes ? "a write past the peer's memory" : "a message to a closed peer";
   const ucs_status_t expected = writes ? UCS_ERR_CONNECTION_RESET : UCS_ERR_ENDPOINT_TIMEOUT;
   const Loopback::Buffer& remote = loopback.remote();
   const uct_iov_t piece = loopback.local().iov(0, writes ? 4096 : kHeader);
