@@ -75,14 +75,14 @@ void remove_if_unused(const std::string& folder, const File& file) {
     return;
   }
   const auto remove_entry = [](const char* path, const struct stat*, int, FTW*) { return std::remove(path); };
-  nftw((folder + "/hosts").c_str(), remove_entry, 16, FTW_DEPTH | FTW_PHYS);  // NOLINT(concurrency-mt-unsafe)
+  nftw((folder + "/hosts").c_str(), remove_entry, 16, FTW_DEPTH | FTW_PHYS);
   unlink((folder + "/directory").c_str());
   rmdir(folder.c_str());
 }
 
 void remove_abandoned_fabrics(const std::string& parent) {
   const std::unique_ptr<DIR, int (*)(DIR*)> listing(opendir(parent.c_str()), closedir);
-  while (const dirent* entry = listing ? readdir(listing.get()) : nullptr) {  // NOLINT(concurrency-mt-unsafe)
+  while (const dirent* entry = listing ? readdir(listing.get()) : nullptr) {
     if (entry->d_name[0] != '.') {
       const std::string folder = parent + "/" + entry->d_name;
       if (const File file = open_directory(folder); file && set_lock(file, F_WRLCK, kGateByte)) {

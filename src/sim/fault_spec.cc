@@ -6,8 +6,8 @@
 #include <climits>
 #include <stdexcept>
 
-#include "mlx5/wqe.h"
 #include "sim/host.h"
+#include "sim/packet.h"
 #include "sim/text.h"
 
 namespace belfry::sim {
@@ -79,13 +79,15 @@ constexpr auto kErrors = std::to_array<Keyword>({
 
 constexpr Keyword named(std::string_view name, Opcode opcode) { return {name, static_cast<int>(opcode)}; }
 
-constexpr int kAllAtomics = -1;
+constexpr int kAllSends = -1;
+constexpr int kAllWrites = -2;
+constexpr int kAllAtomics = -3;
 constexpr auto kOpcodes = std::to_array<Keyword>({
     named("nop", Opcode::kNop),
-    named("send", Opcode::kSend),
+    {"send", kAllSends},
     named("send_imm", Opcode::kSendImmediate),
     named("send_inv", Opcode::kSendInvalidate),
-    named("write", Opcode::kWrite),
+    {"write", kAllWrites},
     named("write_imm", Opcode::kWriteImmediate),
     named("read", Opcode::kRead),
     named("cswap", Opcode::kCompareSwap),
@@ -110,15 +112,16 @@ int name_or_number(const Option& option, std::span<const Keyword> names, std::st
       .keyword(names);
 }
 
+// A family's name covers its variants.
 void set_opcodes(FaultSpec& fault, const Option& option) {
   for (const Option& one : option.list()) {
-    if (const int opcode = name_or_number(one, kOpcodes, "rdma_", 0); opcode != kAllAtomics) {
-      fault.opcodes.set(opcode);
-      continue;
-    }
-    for (const Opcode atomic :
-         {Opcode::kCompareSwap, Opcode::kFetchAdd, Opcode::kMaskedCompareSwap, Opcode::kMaskedFetchAdd}) {
-      fault.opcodes.set(static_cast<size_t>(atomic));
+    const int chosen = name_or_number(one, kOpcodes, "rdma_", 0);
+    for (int code = 0; code <= UINT8_MAX; ++code) {
+      const auto opcode = static_cast<Opcode>(code);
+      if (code == chosen || (chosen == kAllSends && is_send(opcode)) ||
+          (chosen == kAllWrites && is_write(opcode)) || (chosen == kAllAtomics && is_atomic(opcode))) {
+        fault.opcodes.set(code);
+      }
     }
   }
 }

@@ -39,7 +39,7 @@ inline size_t page_size() { return static_cast<size_t>(getpagesize()); }
 // Addresses reach an adapter as integers.
 template <typename T = std::byte>
 T* at_address(uint64_t address) {
-  return reinterpret_cast<T*>(address);  // NOLINT(performance-no-int-to-ptr)
+  return reinterpret_cast<T*>(address);
 }
 
 class File {
@@ -76,7 +76,7 @@ using Mapping = std::unique_ptr<T, Unmap>;
 template <typename T>
 Mapping<T> map_shared(int fd, size_t size, size_t offset = 0) {
   void* address = mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_SHARED, fd, static_cast<off_t>(offset));
-  checked(address == MAP_FAILED ? -1 : 0, "mmap");  // NOLINT(performance-no-int-to-ptr)
+  checked(address == MAP_FAILED ? -1 : 0, "mmap");
   return Mapping<T>(static_cast<T*>(address), Unmap{size});
 }
 

@@ -11,7 +11,7 @@ namespace {
 constexpr size_t kLongestFabricName = 200;
 
 std::string variable(const char* name) {
-  const char* value = std::getenv(name);  // NOLINT(concurrency-mt-unsafe)
+  const char* value = std::getenv(name);
   return value == nullptr ? "" : value;
 }
 

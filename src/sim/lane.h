@@ -1,0 +1,101 @@
+// A lossless queue of packets in shared memory, from one process to one other. Neither ever waits for the
+// other.
+#pragma once
+
+#include <array>
+#include <atomic>
+#include <cstring>
+
+#include "sim/packet.h"
+
+namespace belfry::sim {
+
+// Starts as zeros. A short payload follows its packet in the slot; a long one takes the next bytes of `bulk`.
+struct alignas(4096) Lane {
+  static constexpr uint32_t kSlots = 256;
+  static constexpr uint32_t kBulkSize = 512 << 10;
+
+  struct alignas(128) Slot {
+    Packet packet;
+    std::array<std::byte, 64> payload;
+  };
+
+  struct alignas(8) Position {
+    uint32_t slot;
+    uint32_t bulk;
+
+    uint8_t lap() const { return slot / kSlots % 2 + 1; }
+
+    Position after(uint32_t size) const {
+      return {slot + 1, size <= sizeof(Slot::payload) ? bulk : bulk + (size + 63) / 64 * 64};
+    }
+  };
+
+  Slot& slot(Position at) { return slots[at.slot % kSlots]; }
+
+  std::byte* payload(Position at, uint32_t size) {
+    return size <= sizeof(Slot::payload) ? slot(at).payload.data() : &bulk[at.bulk % kBulkSize];
+  }
+
+  std::atomic<Position> consumed;
+  std::array<Slot, kSlots> slots;
+  std::array<std::byte, kBulkSize + kMaxPayload> bulk;  // a payload runs past the end and does not wrap
+};
+
+class LaneWriter {
+ public:
+  explicit LaneWriter(Lane* lane = nullptr) : lane_(lane) {}
+
+  explicit operator bool() const { return lane_ != nullptr; }
+
+  // Where the next packet's payload goes, or null while the lane is full.
+  std::byte* reserve(uint32_t size) {
+    if (!fits(size)) {
+      consumed_ = lane_->consumed.load(std::memory_order_acquire);
+      if (!fits(size)) {
+        return nullptr;
+      }
+    }
+    return lane_->payload(next_, size);
+  }
+
+  void publish(const Packet& packet) {
+    Packet& shared = lane_->slot(next_).packet;
+    std::memcpy(static_cast<void*>(&shared), &packet, offsetof(Packet, lap));
+    std::atomic_ref(shared.lap).store(next_.lap(), std::memory_order_release);
+    next_ = next_.after(packet.size);
+  }
+
+ private:
+  bool fits(uint32_t size) const {
+    const Lane::Position end = next_.after(size);
+    return end.slot - consumed_.slot <= Lane::kSlots && end.bulk - consumed_.bulk <= Lane::kBulkSize;
+  }
+
+  Lane* lane_;
+  Lane::Position next_{};
+  Lane::Position consumed_{};
+};
+
+class LaneReader {
+ public:
+  explicit LaneReader(Lane& lane) : lane_(&lane) {}
+
+  const Packet* peek() const {
+    Packet& packet = lane_->slot(next_).packet;
+    return std::atomic_ref(packet.lap).load(std::memory_order_acquire) == next_.lap() ? &packet : nullptr;
+  }
+
+  const std::byte* payload(const Packet& packet) const { return lane_->payload(next_, packet.size); }
+
+  void consume(const Packet& packet) {
+    next_ = next_.after(packet.size);
+    lane_->consumed.store(next_, std::memory_order_release);
+  }
+
+ private:
+  Lane* lane_;
+  Lane::Position next_{};
+};
+
+}  // namespace belfry::sim

@@ -1,0 +1,110 @@
+#include "sim/memory.h"
+
+#include <sys/resource.h>
+
+#include <algorithm>
+
+namespace belfry::sim {
+namespace {
+
+constexpr uint32_t kWriteAccess =
+    IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_ATOMIC | IBV_ACCESS_MW_BIND;
+
+constexpr uint32_t kRestingIndices = 1024;  // so many stay free, and a stale key stays invalid
+constexpr uint32_t kMaxIndices = 1U << 23;
+
+uint64_t memlock_limit(const Host& host) {
+  rlimit limit{};
+  return host.obeys_rlimit && getrlimit(RLIMIT_MEMLOCK, &limit) == 0 ? limit.rlim_cur : host.memlock;
+}
+
+// Returns the bytes in the pages.
+uint64_t pin(const Host& host, uint64_t address, uint64_t length, bool writable) {
+  const uint64_t page = page_size();
+  require(length != 0 && address + length >= address && address + length + page > address);
+  const uint64_t first = address / page * page;
+  const uint64_t size = (address + length + page - 1) / page * page - first;
+  const uint64_t limit = memlock_limit(host);
+  require(limit != 0, EPERM);
+  require(size <= limit && counters.pinned_bytes <= limit - size, ENOMEM);
+  const int advice = writable ? MADV_POPULATE_WRITE : MADV_POPULATE_READ;
+  // Kernels before 5.14 refuse this advice even for no pages; there the first access faults them in.
+  require(madvise(at_address(first), size, advice) == 0 || madvise(nullptr, 0, advice) != 0, EFAULT);
+  return size;
+}
+
+}  // namespace
+
+PinnedMemory::PinnedMemory(const Host& host, uint64_t address, uint64_t length, bool writable)
+    : data_(at_address(address)), pinned_(counters.pinned_bytes, pin(host, address, length, writable)) {}
+
+MemoryRegion::MemoryRegion(const Host& host, KeyTable& keys, ProtectionDomain& domain,
+                           const ib_uverbs_reg_mr& request)
+    : keys_(keys),
+      domain_(&domain),
+      memory_(host, request.start, request.length, (request.access_flags & kWriteAccess) != 0),
+      key_(keys.add(*this)),
+      request_(request) {}
+
+MemoryRegion::~MemoryRegion() { keys_.remove(key_); }
+
+uint32_t KeyTable::add(const MemoryRegion& region) {
+  uint32_t index = oldest_free_;
+  if (free_count_ > kRestingIndices) {
+    oldest_free_ = entries_[index].next_free;
+    --free_count_;
+  } else {
+    index = entries_.size();
+    require(index < kMaxIndices, ENOMEM);
+    entries_.push_back({.region = nullptr, .next_free = 0, .tag = static_cast<uint8_t>(index)});
+  }
+  entries_[index].region = &region;
+  return (first_index_ + index) << 8 | ++entries_[index].tag;
+}
+
+void KeyTable::remove(uint32_t key) {
+  const uint32_t index = (key >> 8) - first_index_;
+  entries_[index].region = nullptr;
+  (free_count_++ == 0 ? oldest_free_ : entries_[newest_free_].next_free) = index;
+  newest_free_ = index;
+}
+
+MaybeFailure KeyTable::scatter(std::span<const mlx5::DataSegment> list, const ProtectionDomain& domain,
+                               uint64_t offset, std::span<const std::byte> data) const {
+  for (const mlx5::DataSegment& segment : list) {
+    if (data.empty() || segment.lkey.get() == mlx5::kTerminatorKey) {
+      break;
+    }
+    const uint64_t length = length_of(segment);
+    if (offset >= length) {
+      offset -= length;
+      continue;
+    }
+    const size_t size = std::min(length - offset, data.size());
+    const MemoryRegion* region = find(segment.lkey.get(), domain, IBV_ACCESS_LOCAL_WRITE);
+    if (region == nullptr) {
+      return kBadTargetKey;
+    }
+    std::byte* target = region->translate(segment.address.get() + offset, size);
+    if (target == nullptr) {
+      return kTargetOutOfBounds;
+    }
+    place(target, data.first(size));
+    data = data.subspan(size);
+    offset = 0;
+  }
+  return data.empty() ? MaybeFailure() : kTargetTooShort;
+}
+
+uint64_t capacity_of(std::span<const mlx5::DataSegment> list) {
+  uint64_t capacity = 0;
+  for (const mlx5::DataSegment& segment : list) {
+    if (segment.lkey.get() == mlx5::kTerminatorKey) {
+      break;
+    }
+    capacity += length_of(segment);
+  }
+  return capacity;
+}
+
+}  // namespace belfry::sim

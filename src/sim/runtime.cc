@@ -1,0 +1,243 @@
+#include "sim/runtime.h"
+
+#include <fcntl.h>
+#include <pthread.h>
+
+#include <csignal>
+#include <thread>
+
+#include "sim/incidents.h"
+#include "sim/sysfs.h"
+#include "sim/text.h"
+
+namespace belfry::sim {
+namespace {
+
+using namespace std::chrono_literals;
+
+constexpr Duration kShortestNap = 50us;
+constexpr Duration kLongestNapBesidePolling = 1ms;
+constexpr Duration kLongestNap = 4ms;
+
+// With more processes than cores, whoever we wait for may need this core.
+constexpr unsigned kIdlePollsBeforeYield = 128;
+constexpr unsigned kIdlePollsBetweenYields = 8;
+
+// A step is bounded; this many carry out whatever a program could have posted.
+constexpr unsigned kStepsToCatchUp = 1024;
+
+std::mutex starting;
+bool start_failed = false;
+
+template <typename Work>
+void start_thread_without_signals(Work work) {
+  sigset_t all;
+  sigset_t previous;
+  sigfillset(&all);
+  sigdelset(&all, SIGSEGV);
+  sigdelset(&all, SIGTRAP);
+  pthread_sigmask(SIG_SETMASK, &all, &previous);
+  const auto restore = [](sigset_t* mask) { pthread_sigmask(SIG_SETMASK, mask, nullptr); };
+  const std::unique_ptr<sigset_t, decltype(restore)> restorer(&previous);
+  std::thread thread(work);
+  pthread_setname_np(thread.native_handle(), "belfry-sim");
+  thread.detach();
+}
+
+}  // namespace
+
+Runtime::Runtime(const SettingsText& text)
+    : settings_(parse_settings(text)),
+      fabric_(settings_.fabric),
+      root_(publish_host(fabric_, settings_.host, text.link + "\n" + text.host)) {}
+
+// It is never destroyed: other libraries close their devices in their own destructors.
+Runtime* Runtime::get() {
+  if (Runtime* runtime = if_started()) {
+    return runtime;
+  }
+  const std::lock_guard guard(starting);
+  if (instance == nullptr && !start_failed) {
+    try {
+      watch_forks();
+      instance = new Runtime(read_environment());
+    } catch (const std::bad_alloc&) {
+      return nullptr;
+    } catch (const std::exception& error) {
+      tell_user(error.what());
+      start_failed = true;
+    }
+  }
+  return instance;
+}
+
+// A child starts afresh. As with the kernel's write() interface, the device files that it inherits refuse it.
+void Runtime::watch_forks() {
+  [[maybe_unused]] static const int once =
+      pthread_atfork([] { starting.lock(); }, [] { starting.unlock(); },
+                     [] {
+                       if (Runtime* parent = instance.exchange(nullptr)) {
+                         parent->fabric_.disown();
+                       }
+                       counters = {};
+                       starting.unlock();
+                     });
+}
+
+Adapter& Runtime::adapter() {
+  if (!adapter_) {
+    auto adapter = std::make_unique<Adapter>(settings_, fabric_);
+    if (!settings_.manual) {
+      start_thread_without_signals([this] { stand_in(); });
+    }
+    adapter_ = std::move(adapter);
+  }
+  return *adapter_;
+}
+
+int Runtime::open_device(unsigned device) {
+  require(device < settings_.host.devices, ENOENT);
+  require(settings_.host.node_error == 0, settings_.host.node_error);
+  const std::lock_guard guard(lock_);
+  try {
+    adapter();
+  } catch (const std::runtime_error& error) {
+    tell_user(error.what());
+    throw;
+  }
+  File file(checked(open("/dev/null", O_RDWR | O_CLOEXEC), "/dev/null"));
+  require(file.get() < kMaxFiles, EMFILE);
+  device_files_.try_emplace(file.get(), *adapter_, file.get(), device);
+  owned_files[file.get()] = true;
+  return file.release();
+}
+
+DeviceFile& Runtime::device_file(int fd) {
+  const auto found = device_files_.find(fd);
+  require(found != device_files_.end(), EACCES);
+  return found->second;
+}
+
+// A real adapter is done with a doorbell long before the next system call is.
+void Runtime::catch_up() {
+  for (unsigned steps = 0; !settings_.manual && steps < 2 && adapter_->step(false); ++steps) {
+  }
+}
+
+void Runtime::execute(int fd, std::span<const std::byte> bytes) {
+  const std::lock_guard guard(lock_);
+  DeviceFile& file = device_file(fd);
+  catch_up();
+  Command command(bytes);
+  if (const int channel = file.execute(command); channel >= 0 && channel < kMaxFiles) {
+    owned_files[channel] = true;
+  }
+}
+
+void Runtime::control(int /*fd*/, ib_uverbs_ioctl_hdr& /*request*/) { require(false, ENOTTY); }
+
+void Runtime::close(int fd) {
+  Runtime* runtime = if_started();
+  if (runtime != nullptr && runtime->pid_ != getpid()) {
+    return;  // a child of vfork(), which shares its parent's memory
+  }
+  owned_files[fd] = false;
+  if (runtime == nullptr) {
+    return;
+  }
+  const std::lock_guard guard(runtime->lock_);
+  runtime->device_files_.erase(fd);
+  for (const auto& [number, file] : runtime->device_files_) {
+    if (file.context() != nullptr) {
+      file.context()->channels.erase(fd);
+    }
+  }
+}
+
+// Only the order of magnitude of these counts matters, so threads may lose each other's updates.
+void Runtime::poll() {
+  polls_.store(polls_.load(std::memory_order_relaxed) + 1, std::memory_order_relaxed);
+  bool worked = false;
+  if (const std::unique_lock guard(lock_, std::try_to_lock); guard) {
+    worked = !adapter_ || adapter_->contexts.empty() || adapter_->step(false);
+  }
+  unsigned idle = worked ? 0 : idle_polls_.load(std::memory_order_relaxed) + 1;
+  if (idle >= kIdlePollsBeforeYield) {
+    idle -= kIdlePollsBetweenYields;
+    sched_yield();
+  }
+  idle_polls_.store(idle, std::memory_order_relaxed);
+}
+
+void Runtime::expect_sleep() {
+  const std::lock_guard guard(lock_);
+  if (adapter_ && !settings_.manual) {
+    adapter_->step(true);
+    sleep_expected_ = true;
+    adapter_->network.alarm().wake();
+  }
+}
+
+void Runtime::stand_in() {
+  Duration nap = kShortestNap;
+  uint64_t polls_seen = 0;
+  std::unique_lock guard(lock_);
+  Alarm& alarm = adapter_->network.alarm();
+  for (;; guard.lock()) {
+    const uint64_t polls = polls_.load(std::memory_order_relaxed);
+    const bool sleeps = sleep_expected_.exchange(false);
+    const bool alone = std::exchange(polls_seen, polls) == polls || sleeps;
+    alarm.set(alone);
+    const bool worked = adapter_->keep_house() | adapter_->step(alone);
+    nap = sleeps || (worked && alone) ? kShortestNap
+                                      : std::min(nap * 2, alone ? kLongestNap : kLongestNapBesidePolling);
+    const std::optional<Time> deadline = adapter_->next_deadline();
+    guard.unlock();
+    if (worked && alone) {
+      sched_yield();  // to whoever waits for the lock or the core
+    } else {
+      alarm.sleep(alone, deadline && alone ? std::clamp(*deadline - Clock::now(), Duration(0), nap) : nap);
+    }
+  }
+}
+
+// Chaos counts its delays in steps. Otherwise one call does all that can be done.
+bool Runtime::step() {
+  const std::lock_guard guard(lock_);
+  if (!adapter_) {
+    return false;
+  }
+  const bool worked = adapter_->keep_house() | adapter_->step(true);
+  for (unsigned steps = 0; worked && !settings_.chaos && steps < kStepsToCatchUp && adapter_->step(true);
+       ++steps) {
+  }
+  return worked;
+}
+
+void Runtime::add_faults(const std::vector<FaultSpec>& faults) {
+  const std::lock_guard guard(lock_);
+  adapter();
+  catch_up();
+  sim::add_faults(*adapter_, faults);
+}
+
+std::optional<uint64_t> Runtime::counter(std::string_view name) {
+  const std::lock_guard guard(lock_);
+  return read_counter(name);
+}
+
+void Runtime::at_exit() {
+  // exit() may come from a signal handler that has interrupted the lock's holder.
+  std::unique_lock guard(lock_, std::defer_lock);
+  for (unsigned tries = 0; tries < 1000 && !guard.try_lock(); ++tries) {
+    std::this_thread::sleep_for(1ms);
+  }
+  if (guard && adapter_) {
+    for (unsigned steps = 0; !settings_.manual && steps < kStepsToCatchUp && adapter_->step(true); ++steps) {
+    }
+    adapter_->faults.report_unfired();
+  }
+  fabric_.leave();
+}
+
+}  // namespace belfry::sim
