@@ -28,7 +28,6 @@ BELFRY_REQUIRE([infiniband/mlx5dv.h], [libmlx5], [libibverbs-dev])
 BELFRY_REQUIRE([fmt/core.h], [fmt], [libfmt-dev])
 BELFRY_REQUIRE([CLI/Version.hpp], [CLI11], [libcli11-dev])
 BELFRY_REQUIRE([nlohmann/json_fwd.hpp], [nlohmann-json], [nlohmann-json3-dev])
-BELFRY_REQUIRE([re2/re2.h], [RE2], [libre2-dev])
 
 AC_ARG_ENABLE([tests],
   [AS_HELP_STRING([--enable-tests], [require the libraries that `make check' needs])])

@@ -4,7 +4,7 @@
 build_packages=(
   autoconf automake g++ make pkgconf
   ibverbs-providers libibverbs-dev libucx-dev ucx-utils
-  libcli11-dev libfmt-dev libre2-dev nlohmann-json3-dev
+  libcli11-dev libfmt-dev nlohmann-json3-dev
 )
 
 demo_packages=(netpipe-openmpi openmpi-bin)

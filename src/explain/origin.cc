@@ -53,7 +53,7 @@ bool read_process(std::string_view prefix, size_t colon, Origin& origin) {
   }
   skip_spaces(rest);
   const bool has_thread = take(rest, ":");
-  if (!has_thread && !rest.starts_with(']')) {
+  if (!has_thread && (!rest.starts_with(']') || rest.starts_with("]("))) {  // not a Markdown link
     return false;
   }
   const Number thread = take_decimal(rest);

@@ -27,7 +27,7 @@ bool read_async(Cursor& cursor, Parts& parts, uint32_t from_ucx) {
   if (cursor.take(" on qp (") || cursor.take(" on cq (") || cursor.take(" on srq (")) {
     cursor.name(")");
     cursor.take(")");
-  } else if (cursor.take(" on ") && !read_device_port(cursor, found, ":")) {
+  } else if (!cursor.take(" on qp:") && cursor.take(" on ") && !read_device_port(cursor, found, ":")) {
     found.device = cursor.name(":");
   }
   Cursor name = cursor;
