@@ -43,6 +43,8 @@ include src/tool/Module.am
 include test/mlx5/Module.am
 include test/diag/Module.am
 include test/explain/Module.am
+include test/verbs/Module.am
+include test/fuzz/Module.am
 include test/transport/Module.am
 include test/sim/Module.am
 include test/tool/Module.am

@@ -126,7 +126,7 @@ void Assembler::add(Part&& part) {
     wqe_rows_until_ = 0;
   }
   if (part.needs_dump && !part.record.wc_status && latest_ != nullptr && latest_->needs_dump &&
-      latest_->record.wc_status && latest_->rows == 0 && line - latest_->last_line <= 2) {
+      latest_->record.wc_status && latest_->rows == 0 && line - latest_->last_line <= kWrapDistance) {
     return;  // some kernels announce one dump twice, first with its status
   }
   if (part.role == Role::kOpener) {

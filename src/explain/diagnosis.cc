@@ -56,6 +56,12 @@ void Diagnosis::add(const Record& record) {
   }
   Group& group = groups_[entry->second];
   group.count += record.count;
+  if (record.ever_worked) {
+    ++(*record.ever_worked ? group.had_worked : group.never_worked);
+    if (record.ever_worked != group.first.ever_worked) {
+      group.first.ever_worked.reset();  // the advice must suit both
+    }
+  }
   if (!record.missing.empty()) {
     ++group.cut_short;
     for (const std::string_view part : record.missing) {

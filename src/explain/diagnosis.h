@@ -25,6 +25,8 @@ struct Group {
   Record first;
   Standing standing = Standing::kUnknown;
   uint64_t count = 0;
+  uint64_t had_worked = 0;
+  uint64_t never_worked = 0;
   uint64_t cut_short = 0;
   std::vector<std::string_view> missing{};
   Tally peers{};

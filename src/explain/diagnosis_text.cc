@@ -145,7 +145,10 @@ Paragraph describe_group(const Group& group, size_t number, bool after_a_cause) 
     add(paragraph, "peers", spread_text(group.peers, "other"));
     add(paragraph, "reported by", spread_text(group.hosts, "other"));
   }
-  if (first.ever_worked) {
+  if (group.had_worked != 0 && group.never_worked != 0) {
+    add(paragraph, "connection",
+        fmt::format("{} had worked before, {} never worked", group.had_worked, group.never_worked));
+  } else if (first.ever_worked) {
     add(paragraph, "connection", *first.ever_worked ? "had worked before" : "never worked");
   }
   add_explanation(paragraph, first);

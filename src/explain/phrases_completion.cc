@@ -16,12 +16,10 @@ constexpr std::string_view kAfterStatusOrEnd = "(|)|,|:|opcode|for|vend|$";
 constexpr std::string_view kAfterVendor = "(|)|]|,|qp|req|local|hca|wr|$";
 
 // "12", "remote access error", "IBV_WC_RETRY_EXC_ERR(12)", "REMOTE ACCESS ERROR status number 10".
-bool read_status(Cursor& cursor, Parts& parts, uint32_t) {
-  const Format format = parts.peek().record.format;
-  // These always print more after the status, so one that ends a line may have lost a digit.
-  const bool more_follows =
-      format == Format::kNccl || format == Format::kOpenib || format == Format::kPerftest;
-  const std::string_view follow = more_follows ? kAfterStatus : kAfterStatusOrEnd;
+bool read_status(Cursor& cursor, Parts& parts, uint32_t more_follows) {
+  // The known formats all print more after the status, so there one that ends a line may have lost a digit.
+  const bool may_end = more_follows == 0 && parts.peek().record.format == Format::kOther;
+  const std::string_view follow = may_end ? kAfterStatusOrEnd : kAfterStatus;
   Number named = take_status_name(cursor);
   Number number;
   if (Cursor next = cursor;
@@ -47,6 +45,11 @@ bool read_status(Cursor& cursor, Parts& parts, uint32_t) {
   // "fatal error" and "general error" are anybody's words.
   parts.part().verbs_status |=
       named && (number ? named == number : diag::syndrome_of_wc_status(status).has_value());
+  return true;
+}
+
+bool read_failed_status(Cursor& cursor, Parts& parts, uint32_t) {
+  read_status(cursor, parts, 1);
   return true;
 }
 
@@ -97,15 +100,23 @@ bool read_syndrome(Cursor& cursor, Parts& parts, uint32_t) {
   return true;
 }
 
-bool read_request_id(Cursor& cursor, Parts& parts, uint32_t) {
-  parts.part().verbs_status = true;
-  // Some releases of UCX print no space between this and the next field.
-  cursor.take("0x");
+void skip_hex(Cursor& cursor) {
   while (is_hex(cursor.peek())) {
     cursor.advance();
   }
-  if (cursor.take("vendor err ")) {
-    read_vendor(cursor, parts, 10);
+}
+
+// Some releases of UCX print no space between the id and the next field, which then starts no word.
+bool read_request_id(Cursor& cursor, Parts& parts, uint32_t) {
+  parts.part().verbs_status = true;
+  Cursor next = cursor;
+  next.take("0x");
+  skip_hex(next);
+  if (next.cross_break()) {
+    skip_hex(next);
+  }
+  if (next.take("vendor err ") && read_vendor(next, parts, 10)) {
+    cursor = next;
   }
   return true;
 }
@@ -133,6 +144,7 @@ bool read_with_error(Cursor& cursor, Parts& parts, uint32_t) {
   const bool has_colon = cursor.sees(":");
   Part& part = parts.start(Role::kOpener, Format::kOther);
   part.verbs_status = true;
+  const bool has_place = cursor.sees("on ");
   if (cursor.take(" on qp ")) {
     part.record.qpn = cursor.number(mlx5::kQpnMask, ":");
   } else if (cursor.take(" on ")) {
@@ -144,7 +156,9 @@ bool read_with_error(Cursor& cursor, Parts& parts, uint32_t) {
   Cursor next = cursor;
   next.skip_gap();
   const bool is_named = is_letter(next.peek());
-  if ((is_named || !has_colon || next.breaks() == cursor.breaks()) && read_status(next, parts, 0)) {
+  // After a colon, the next line may be a row of a dump.
+  const bool is_number = !has_place && (!has_colon || next.breaks() == cursor.breaks());
+  if ((is_named || is_number) && read_status(next, parts, 0)) {
     cursor = next;
     part.record.format = is_named ? Format::kUcxVerbs : Format::kOther;
   } else {
@@ -197,7 +211,17 @@ bool read_nccl_device(Cursor& cursor, Parts& parts, uint32_t) {
     return false;
   }
   cursor.skip_gap();
-  parts.record().device = cursor.name("$");
+  // This is the last field. A name that ends in its number is whole, unless the next line has more digits.
+  const char* end = cursor.position();
+  while (is_name(*end)) {
+    ++end;
+  }
+  const std::string_view head(cursor.position(), end);
+  Cursor next = cursor;
+  const std::string joined = next.name("$");
+  const bool numbered = head.size() > 4 && is_digit(head.back());
+  const bool more_digits = joined.find_first_not_of("0123456789", head.size()) == std::string::npos;
+  parts.record().device = numbered && !more_digits ? head.substr(0, joined.size()) : joined;
   return true;
 }
 
@@ -238,6 +262,7 @@ std::vector<Phrase> completion_phrases() {
       {"from ", read_openib_hosts},
       {"error polling ", read_openib_opener},
       {"status ", read_status},
+      {"failed status ", read_failed_status},
       {"with error ", read_status},
       {"prov err ", read_status},
       {"ibv wc ", read_constant},

@@ -135,7 +135,7 @@ uint64_t kind_key(const Record& record) {
   add(record.vendor, 33);
   add(record.event, 6);
   add(record.software, 3);
-  add(record.ever_worked, 2);
+
   return key << 2 | (record.receive.value_or(false) ? 2 : 0) | (is_other_adapter(record) ? 1 : 0);
 }
 

@@ -102,7 +102,7 @@ std::string title(const Record& record);
 
 diag::Advice advise(const Record& record);
 
-// Records with one key have one title and the same advice.
+// Records with one key are errors of one kind.
 uint64_t kind_key(const Record& record);
 
 }  // namespace belfry::explain

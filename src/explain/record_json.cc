@@ -60,8 +60,10 @@ void read_names(const Json& json, Record& record) {
 const std::string& JsonWriter::explanation(const Record& record) {
   const uint64_t key = kind_key(record);
   for (auto [entry, end] = explanations_.equal_range(key); entry != end; ++entry) {
-    if (entry->second.format == record.format && entry->second.link == record.link) {
-      return entry->second.json;
+    const Explanation& known = entry->second;
+    if (known.format == record.format && known.link == record.link &&
+        known.ever_worked == record.ever_worked) {
+      return known.json;
     }
   }
   std::string json;
@@ -82,7 +84,9 @@ const std::string& JsonWriter::explanation(const Record& record) {
   if (explanations_.size() == kMaxKept) {
     explanations_.clear();
   }
-  return explanations_.emplace(key, Explanation{record.format, record.link, std::move(json)})->second.json;
+  return explanations_
+      .emplace(key, Explanation{record.format, record.link, record.ever_worked, std::move(json)})
+      ->second.json;
 }
 
 void JsonWriter::append(const Record& record, std::string& out) {

@@ -23,6 +23,7 @@ class JsonWriter {
   struct Explanation {
     Format format;
     std::optional<diag::Link> link;
+    std::optional<bool> ever_worked;
     std::string json;
   };
   std::unordered_multimap<uint64_t, Explanation> explanations_;

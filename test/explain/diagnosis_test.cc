@@ -114,8 +114,8 @@ TEST(OwnReports, ReadBackAsOneRecordFromTextAndJson) {
 
 TEST(OwnReports, WithoutACqe) {
   const auto diagnosis = [](diag::Cause cause) {
-    return diagnose(joined(
-        report_lines({.cause = cause, .device = "mlx5_0", .qpn = 7, .peer = diag::Process{"b", 2}}, false)));
+    return diagnose(joined(diag::report_lines(
+        {.cause = cause, .device = "mlx5_0", .qpn = 7, .peer = diag::Process{"b", 2}}, false)));
   };
   EXPECT_TRUE(holds(diagnosis({.origin = diag::Origin::kPeerTimeout}),
                     "1. Peer timeout, 1 time\nwhere:       line 1, mlx5_0:1, RC QP 0x7, towards b pid 2"));

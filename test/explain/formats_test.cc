@@ -1,12 +1,10 @@
 // Each form of error that `belfry explain` knows, clean and as people paste it.
 #include <gtest/gtest.h>
-#include <infiniband/verbs.h>
 
 #include <functional>
 #include <sstream>
 
 #include "diag/samples.h"
-#include "explain/names.h"
 #include "explain/scan.h"
 
 namespace belfry::explain {
@@ -254,17 +252,6 @@ TEST(Scanner, FindsErrorsInsideAnEndlessLine) {
     log += std::string(30000 + i * 331, '-') + " Failed status 12: wr_id 0 syndrom 0x81 ";
   }
   EXPECT_EQ(scan(log).size(), 50U);
-}
-
-TEST(Names, AreThoseOfLibibverbs) {
-  for (uint32_t status = 1; status <= kMaxStatus; ++status) {
-    const std::string text = ibv_wc_status_str(static_cast<ibv_wc_status>(status));
-    EXPECT_EQ(scan("send completion with error: " + text).at(0).wc_status, status);
-  }
-  for (uint32_t type = 0; type <= IBV_EVENT_WQ_FATAL; ++type) {
-    const std::string text = ibv_event_type_str(static_cast<ibv_event_type>(type));
-    EXPECT_EQ(scan("Got async event : " + text).at(0).event, type);
-  }
 }
 
 }  // namespace

@@ -1,0 +1,36 @@
+// libFuzzer's entry points. BELFRY_FUZZ names the target, whose seeds go into the corpus, the last argument.
+// Without it, the program lists the targets.
+#include <cstdint>
+#include <cstdio>
+#include <cstdlib>
+#include <fstream>
+
+#include "fuzz/targets.h"
+
+namespace {
+bool (*run)(std::string_view input) = nullptr;
+}
+
+// NOLINTNEXTLINE(readability-non-const-parameter): libFuzzer's signature
+extern "C" [[gnu::visibility("default")]] int LLVMFuzzerInitialize(int* argc, char*** argv) {
+  const char* wanted = std::getenv("BELFRY_FUZZ");
+  for (const auto& target : belfry::fuzz::targets()) {
+    if (wanted == nullptr) {
+      std::puts(target.name.c_str());
+    } else if (target.name == wanted) {
+      run = target.run;
+      for (size_t i = 0; i < target.seeds.size(); ++i) {
+        std::ofstream(std::string((*argv)[*argc - 1]) + "/seed-" + std::to_string(i)) << target.seeds[i];
+      }
+    }
+  }
+  if (run == nullptr) {
+    std::exit(wanted == nullptr ? EXIT_SUCCESS : EXIT_FAILURE);
+  }
+  return 0;
+}
+
+extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
+  run({reinterpret_cast<const char*>(data), size});
+  return 0;
+}

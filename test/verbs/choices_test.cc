@@ -1,0 +1,68 @@
+// What src/verbs decides without a device.
+#include <arpa/inet.h>
+#include <gtest/gtest.h>
+
+#include <algorithm>
+
+#include "verbs/gid.h"
+#include "verbs/retry.h"
+
+namespace belfry::verbs {
+namespace {
+
+TEST(Retry, TimeoutsTakeTheNearestCode) {
+  for (uint8_t code = 0; code < 32; ++code) {
+    EXPECT_EQ(encode_timeout(timeout_seconds(code)), code);
+  }
+  EXPECT_DOUBLE_EQ(timeout_seconds(14), 0.067108864);
+  EXPECT_EQ(encode_timeout(1.0), 18);
+  EXPECT_EQ(encode_timeout(1e-9), 1) << "code 0 would wait for ever";
+}
+
+TEST(Retry, RnrTimersFollowTheSpecificationsTable) {
+  for (uint8_t code = 0; code < 32; ++code) {
+    EXPECT_EQ(encode_rnr_timer(rnr_timer_seconds(code)), code);
+  }
+  for (const auto& [code, milliseconds] :
+       {std::pair{0, 655.36}, {1, 0.01}, {2, 0.02}, {3, 0.03}, {12, 0.64}, {31, 491.52}}) {
+    EXPECT_NEAR(rnr_timer_seconds(code) * 1e3, milliseconds, 1e-9);
+  }
+  EXPECT_EQ(encode_rnr_timer(1e-3), 13);
+  EXPECT_EQ(encode_rnr_timer(100), 0);
+}
+
+GidEntry entry(unsigned index, const char* address, GidType type) {
+  GidEntry result{.index = index, .type = type};
+  EXPECT_EQ(inet_pton(AF_INET6, address, result.gid.data()), 1);
+  return result;
+}
+
+std::vector<GidEntry> worst_to_best() {
+  return {entry(0, "fe80::1", GidType::kRoceV1), entry(2, "::ffff:192.0.2.1", GidType::kRoceV1),
+          entry(3, "::ffff:169.254.0.1", GidType::kRoceV2), entry(5, "2001:db8::1", GidType::kRoceV2),
+          entry(7, "::ffff:192.0.2.1", GidType::kRoceV2)};
+}
+
+TEST(ChooseGid, TakesTheMostRoutableInAnyOrder) {
+  for (std::vector<GidEntry> table = worst_to_best(); !table.empty(); table.pop_back()) {
+    std::vector<GidEntry> shuffled = table;
+    do {
+      EXPECT_EQ(choose_gid(shuffled, std::nullopt).entry.index, table.back().index);
+    } while (std::next_permutation(shuffled.begin(), shuffled.end(),
+                                   [](const auto& a, const auto& b) { return a.index < b.index; }));
+  }
+}
+
+TEST(ChooseGid, ObeysTheSettingOrNamesIt) {
+  EXPECT_EQ(choose_gid(worst_to_best(), 2).entry.type, GidType::kRoceV1);
+  EXPECT_THROW(choose_gid({}, std::nullopt), std::invalid_argument);
+  try {
+    choose_gid(worst_to_best(), 4);
+    ADD_FAILURE() << "an empty entry was chosen";
+  } catch (const std::invalid_argument& error) {
+    EXPECT_STREQ(error.what(), "UCX_IB_GID_INDEX=4 names no GID; the entries in use are 0 2 3 5 7");
+  }
+}
+
+}  // namespace
+}  // namespace belfry::verbs
