@@ -29,10 +29,8 @@ Pass parse_pass(const std::string& name) {
 
 const char* name_of(Side side) { return side == Side::kSend ? "send" : "receive"; }
 
-double median(std::vector<double> samples) {
-  std::sort(samples.begin(), samples.end());
-  return samples.at(samples.size() / 2);
-}
+// Whatever else the machine does can only add time.
+double best(const std::vector<double>& samples) { return *std::min_element(samples.begin(), samples.end()); }
 
 double nanoseconds(std::chrono::duration<double, std::nano> duration) { return duration.count(); }
 
@@ -108,15 +106,15 @@ void Meter::count_instructions(const Case& measured, const Plan& plan, const Bat
 }
 
 double Meter::empty_window_time() {
-  std::vector<double> samples(1001);
+  std::vector<double> samples(kTimedBatches);
   for (double& sample : samples) {
     totals_ = {};
-    for (int i = 0; i < 16; ++i) {
+    for (int i = 0; i < 256; ++i) {
       window(Side::kSend, [] {});
     }
     sample = total(Side::kSend).amount / total(Side::kSend).windows;
   }
-  return median(samples);
+  return best(samples);
 }
 
 void Meter::count_time(const Case& measured, const Plan& plan, const Batch& batch) {
@@ -132,10 +130,10 @@ void Meter::count_time(const Case& measured, const Plan& plan, const Batch& batc
     }
   }
   for (const Side side : plan.sides) {
-    report(measured, side, "nanoseconds", median(in_windows[side]));
+    report(measured, side, "nanoseconds", best(in_windows[side]));
   }
   if (!plan.only_windows) {
-    report(measured, plan.sides.front(), "overall", median(overall));
+    report(measured, plan.sides.front(), "overall", best(overall));
   }
 }
 

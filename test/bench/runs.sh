@@ -31,24 +31,26 @@ one_pass() {
   return "${PIPESTATUS[0]}"
 }
 
-# host_cost CASE...: counts do not depend on the machine's load, so those passes run side by side.
+# host_cost CASE...: ours and stock take turns at the clock. Counts do not depend on load, so they run at once.
 host_cost() {
-  local pass transport side
+  local pass transport side turn
   local -A running
   for pass in "${passes[@]}"; do
-    running=()
     for transport in "${transports[@]}"; do
-      for side in "${sides[@]}"; do
-        if [[ $pass == time ]]; then
-          one_pass "$pass" "${transport}_$side" "$@" || failed "${transport}_$side" "$out/${transport}_$side.$pass.log"
-        else
-          { one_pass "$pass" "${transport}_$side" "$@" || exit; } &
-          running[${transport}_$side]=$!
-        fi
+      running=()
+      for ((turn = 0; turn < turns; turn++)); do
+        for side in "${sides[@]/#/${transport}_}"; do
+          if [[ $pass == time ]]; then
+            one_pass "$pass" "$side" "$@" || failed "$side" "$out/$side.$pass.log"
+          elif ((turn == 0)); then
+            { one_pass "$pass" "$side" "$@" || exit; } &
+            running[$side]=$!
+          fi
+        done
       done
-    done
-    for transport in "${!running[@]}"; do
-      wait "${running[$transport]}" || failed "$transport" "$out/$transport.$pass.log"
+      for side in "${!running[@]}"; do
+        wait "${running[$side]}" || failed "$side" "$out/$side.$pass.log"
+      done
     done
   done
 }
@@ -84,6 +86,16 @@ perftest() {
     /^ *[0-9]+,/ { value = metric == "microseconds" ? $2 : metric == "megabytes" ? $6 : $8 / 1e6 }
     END { if (value == "") exit 1; print transport "\t" name "\tsend\t" metric "\t" value + 0 }' \
     "$log" >>"$out/section.tsv" || failed "$3 over $1" "$log"
+}
+
+# in_turns "TRANSPORT..." METRIC TEST SIZE ITERATIONS [OPTION...]
+in_turns() {
+  local turn name
+  for ((turn = 0; turn < turns; turn++)); do
+    for name in $1; do
+      perftest "$name" "${@:2}"
+    done
+  done
 }
 
 reaches_server() { "$@" >"$out/perftest.log" 2>&1 || ! grep -q 'Connection refused' "$out/perftest.log"; }

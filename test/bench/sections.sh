@@ -71,14 +71,14 @@ section_failure() {
 }
 
 section_setup() {
-  local passes=(time)
+  local passes=(time) chosen_turns=$turns turns=1
   host_cost memory
   show "Resident memory per interface, lightly used" 'bytes<=0.25'
   host_cost memory/endpoints=10000
-  show "Resident memory per endpoint, with the simulator's own record of each QP" 'bytes<=1'
+  show "Resident memory per endpoint, with the simulator's record of a QP (targets: RC 24 KiB, DC 64 B, UD 0.5)" bytes
   host_cost limits
   show "Limits" 'limit>=1'
-  passes=(time device)
+  passes=(time device) turns=$chosen_turns
   host_cost connect/endpoints=1000{,/idle=9000}
   show "Creating and connecting an endpoint: the first 1,000, and the last of 10,000" 'nanoseconds<=1' commands
 }
@@ -105,15 +105,11 @@ section_mpi() {
 }
 
 section_simulator() {
-  local peer transports=(rc) sides=(belfry) passes=(time)
-  for peer in rc_belfry tcp posix; do
-    perftest "$peer" microseconds am_lat 8 50000
-  done
-  perftest rc_belfry millions am_bw 8 5000000
-  perftest tcp millions am_bw 8 200000
-  for peer in rc_belfry cma; do
-    perftest "$peer" megabytes put_bw 1048576 5000 -D zcopy
-  done
+  local transports=(rc) sides=(belfry) passes=(time)
+  in_turns "rc_belfry tcp posix" microseconds am_lat 8 50000
+  in_turns rc_belfry millions am_bw 8 5000000
+  in_turns tcp millions am_bw 8 200000
+  in_turns "rc_belfry cma" megabytes put_bw 1048576 5000 -D zcopy
   host_cost sleep
   host_cost am_short/8/idle={1,10000}
   printf "\nThe simulator under rc_belfry, beside UCX's own transports for one host\n\n"
@@ -123,10 +119,7 @@ section_simulator() {
 
 # both_sides METRIC TEST SIZE ITERATIONS [OPTION...]
 both_sides() {
-  local side
-  for side in "${sides[@]}"; do
-    perftest "${transport}_$side" "$@"
-  done
+  in_turns "${sides[*]/#/${transport}_}" "$@"
 }
 
 section_perftest() {

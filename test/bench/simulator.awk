@@ -7,7 +7,10 @@ function row(title, ours, peer, comparison, target,    ratio) {
 }
 
 BEGIN { FS = "\t" }
-{ value[$1, $2, $4] = $5 }
+{
+  key = $1 SUBSEP $2 SUBSEP $4
+  if (!(key in value) || ($4 ~ /millions|megabytes/ ? $5 > value[key] : $5 < value[key])) value[key] = $5
+}
 
 END {
   printf "| %-49s | %9s | %9s | %6s | %-8s |\n", "", "rc_belfry", "peer", "ratio", "target"

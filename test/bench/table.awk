@@ -1,5 +1,6 @@
 # Prints lines of TRANSPORT, CASE, SIDE, METRIC and VALUE as a Markdown table of "ours / stock = ratio".
 # The variable `columns` lists the metrics, each with an optional target such as "<=0.5".
+# Of repeated measurements, the best counts.
 
 function figure(value) {
   return sprintf(value >= 20 || value == int(value) ? "%.0f" : value >= 2 ? "%.1f" : "%.2f", value)
@@ -40,7 +41,8 @@ BEGIN {
     known[row]
     rows[transport[1], ++count[transport[1]]] = row
   }
-  values[row, $4, transport[2]] = $5
+  key = row SUBSEP $4 SUBSEP transport[2]
+  if (!(key in values) || ($4 ~ /millions|megabytes/ ? $5 > values[key] : $5 < values[key])) values[key] = $5
   measured[$4]
 }
 

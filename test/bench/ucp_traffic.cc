@@ -130,7 +130,11 @@ class UcpTraffic {
 
   // Each burst ends with a flush, since only that completes a put.
   void one_sided(const auto& post) {
-    meter_.measure(case_, {.sides = {Side::kSend, Side::kReceive}}, [&] {
+    Plan plan;
+    if (meter_.transport().starts_with("ud")) {
+      plan.sides.push_back(Side::kReceive);  // UCP makes puts and gets from messages
+    }
+    meter_.measure(case_, plan, [&] {
       burst(Side::kSend, [&] { keep(Side::kSend, post()); });
       meter_.window(Side::kSend, [&] { keep(Side::kSend, ucp_ep_flush_nbx(sender_.endpoint(), &plain_)); });
       return finish();
