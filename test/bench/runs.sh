@@ -21,7 +21,7 @@ one_pass() {
     device) options+=(--strict) ;;
     time) tool=(taskset --cpu-list 0) ;;
     # Callgrind would count "rep movsb" as an instruction for each byte.
-    instructions) tool=(env GLIBC_TUNABLES=glibc.cpu.x86_rep_movsb_threshold=0x7fffffff
+    instructions) tool=(env GLIBC_TUNABLES=glibc.cpu.x86_rep_movsb_threshold=0x7fffffff UCX_BUILTIN_MEMCPY_MIN=inf
       valgrind --quiet --tool=callgrind --instr-atstart=no --collect-atstart=no --dump-instr=yes
       --compress-pos=no --compress-strings=no --fair-sched=yes "--callgrind-out-file=$out/$2.%p") ;;
   esac
