@@ -18,14 +18,15 @@ constexpr unsigned kPacketsPerTurn = 64;
 
 }  // namespace
 
-Adapter::Adapter(const Settings& settings, Fabric& fabric)
+Adapter::Adapter(const Settings& settings, Fabric& fabric, Lock& lock)
     : settings(settings),
       host(settings.host),
       fabric(fabric),
       network(fabric, host),
       keys(network.entry().id % kMaxProcesses),
       faults(host, network.identity()),
-      chaos(settings.chaos) {
+      chaos(settings.chaos),
+      strict(settings.strict ? std::make_unique<Strict>(*this, lock) : nullptr) {
   for (size_t port = 0; port < host.ports.size(); ++port) {
     port_states[port] = host.ports[port].state;
   }
@@ -56,10 +57,13 @@ bool Adapter::step(bool thorough) {
 }
 
 bool Adapter::poll_doorbells(bool thorough) {
+  if (strict) {
+    strict->audit();
+  }
   bool armed = false;
   for (const Context* context : contexts) {
     for (DoorbellRegister* doorbell : context->doorbells.registers()) {
-      if (doorbell->needs_poll()) {
+      if (!settings.strict && doorbell->needs_poll()) {
         doorbell->poll(network, thorough, rung_);
       }
     }

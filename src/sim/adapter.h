@@ -13,6 +13,7 @@
 #include "sim/context.h"
 #include "sim/faults.h"
 #include "sim/settings.h"
+#include "sim/strict.h"
 
 namespace belfry::sim {
 
@@ -35,7 +36,7 @@ struct LateDatagram {
 
 class Adapter {
  public:
-  Adapter(const Settings& settings, Fabric& fabric);
+  Adapter(const Settings& settings, Fabric& fabric, Lock& lock);
 
   // Does some of what there is to do, and returns whether there was anything. A step that is not `thorough`
   // may overlook the doorbell of a QP that has long been idle.
@@ -73,6 +74,7 @@ class Adapter {
   KeyTable keys;
   Faults faults;
   Chaos chaos;
+  std::unique_ptr<Strict> strict;
   uint64_t steps = 0;
   std::array<ibv_port_state, kMaxPorts> port_states{};
   std::vector<Context*> contexts;

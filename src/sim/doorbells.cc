@@ -2,8 +2,11 @@
 
 #include <fcntl.h>
 #include <rdma/mlx5-abi.h>
+#include <sys/stat.h>
 
+#include <algorithm>
 #include <cstdlib>
+#include <fstream>
 
 #include "sim/queue_pair.h"
 
@@ -22,6 +25,23 @@ constexpr size_t page_number(unsigned command, unsigned index) {
 bool libmlx5_maps_uncached() {
   const char* setting = std::getenv("MLX5_SHUT_UP_BF");
   return setting != nullptr && std::string_view(setting) != "0";
+}
+
+uintptr_t find_write_only_mapping(int fd, size_t offset) {
+  struct stat file {};
+  checked(fstat(fd, &file), "fstat");
+  std::ifstream maps("/proc/self/maps");
+  for (std::string line; std::getline(maps, line);) {
+    uintptr_t start = 0;
+    uintptr_t end = 0;
+    size_t first = 0;
+    ino_t inode = 0;
+    if (std::sscanf(line.c_str(), "%lx-%lx -w-s %zx %*s %lu", &start, &end, &first, &inode) == 4 &&
+        inode == file.st_ino && offset - first < end - start) {
+      return start + (offset - first);
+    }
+  }
+  throw std::system_error(EFAULT, std::generic_category());
 }
 
 }  // namespace
@@ -153,6 +173,16 @@ DoorbellRegister& DoorbellPages::choose_static(uint32_t& index) {
   }
   index = chosen / kRegistersPerPage * 2 * kRegistersPerPage + chosen % kRegistersPerPage;
   return register_at(static_offset(chosen));
+}
+
+uintptr_t DoorbellPages::program_address(const DoorbellRegister& doorbell) {
+  const auto is_it = [&](const auto& entry) { return &entry.second == &doorbell; };
+  const size_t offset = std::find_if(registers_.begin(), registers_.end(), is_it)->first;
+  const size_t number = offset / page_size();
+  if (!program_pages_.contains(number)) {
+    program_pages_[number] = find_write_only_mapping(fd_, number * page_size());
+  }
+  return program_pages_[number] + offset % page_size();
 }
 
 DoorbellRegister& DoorbellPages::dynamic(uint32_t index) {

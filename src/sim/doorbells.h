@@ -2,6 +2,7 @@
 #pragma once
 
 #include <map>
+#include <span>
 #include <vector>
 
 #include "sim/doorbell_record.h"
@@ -22,6 +23,11 @@ class DoorbellRegister {
  public:
   explicit DoorbellRegister(std::byte* address) : words_(reinterpret_cast<uint64_t*>(address)) {}
 
+  std::span<uint64_t> buffer(size_t half) const {
+    constexpr size_t kWords = kBlueFlameBuffer / sizeof(uint64_t);
+    return {words_ + half * kWords, kWords};
+  }
+
   size_t size() const { return watches_.size(); }
   void add(QueuePair& qp);
   void remove(QueuePair& qp);
@@ -41,10 +47,8 @@ class DoorbellRegister {
     QueuePair* qp;
   };
 
-  std::atomic_ref<uint64_t> word(size_t buffer) const {
-    return std::atomic_ref(words_[buffer * kBlueFlameBuffer / sizeof(uint64_t)]);
-  }
-  uint64_t peek(size_t buffer) const { return word(buffer).load(std::memory_order_relaxed); }
+  std::atomic_ref<uint64_t> word(size_t half) const { return std::atomic_ref(buffer(half)[0]); }
+  uint64_t peek(size_t half) const { return word(half).load(std::memory_order_relaxed); }
   bool take_doorbells(const Network& network, std::vector<QueuePair*>& rung);
   bool check(size_t position, std::vector<QueuePair*>& rung);
   void swap(size_t one, size_t other);
@@ -69,6 +73,9 @@ class DoorbellPages {
 
   const std::vector<DoorbellRegister*>& registers() const { return in_use_; }
 
+  // Where the program has mapped one of the registers.
+  uintptr_t program_address(const DoorbellRegister& doorbell);
+
   // Whether a CQ has been armed since the last call.
   bool take_arm_doorbell() const {
     const std::atomic_ref word(*arm_doorbell_);
@@ -88,6 +95,7 @@ class DoorbellPages {
   size_t first_static_page_;
   std::map<size_t, Mapping<std::byte>> pages_;
   std::map<size_t, DoorbellRegister> registers_;  // by offset in the file
+  std::map<size_t, uintptr_t> program_pages_;
   std::vector<DoorbellRegister*> in_use_;
   uint64_t* arm_doorbell_;
 };

@@ -79,6 +79,9 @@ DeviceFile::~DeviceFile() {
       qp->context.dead = true;  // its queues may be unmapped already
       unplug_qp(adapter_, *qp);
     }
+    if (adapter_.strict) {
+      adapter_.strict->forget(*context_);
+    }
     std::erase(adapter_.contexts, context_.get());
   }
 }

@@ -84,6 +84,9 @@ void apply(const Host& host, QueuePair& qp, Attributes wanted, uint32_t mask) {
 // connections.
 void reset(Adapter& adapter, QueuePair& qp) {
   adapter.forget(qp);
+  if (adapter.strict) {
+    adapter.strict->restart(qp);
+  }
   Requester fresh;
   fresh.attempt = qp.requester.attempt + 1;
   fresh.completed_psn = fresh.next_psn = qp.type == QpType::kDci ? qp.requester.next_psn + 1 : 0;

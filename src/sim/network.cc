@@ -33,7 +33,7 @@ void Alarm::sleep(bool wanted, Duration longest) {
 
 void Alarm::wake() {
   set(false);
-  syscall(SYS_futex, &wanted_, FUTEX_WAKE, 1, nullptr, nullptr, 0);
+  syscall(SYS_futex, &wanted_, FUTEX_WAKE, INT32_MAX, nullptr, nullptr, 0);
 }
 
 void Detach::operator()(Inbox* inbox) const { shmdt(inbox); }

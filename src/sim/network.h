@@ -19,7 +19,7 @@ namespace belfry::sim {
 
 struct QueuePair;
 
-// Lets senders wake the receiver's adapter thread, when no other thread is moving its adapter.
+// Lets senders wake a thread of the receiver that sleeps until there are packets.
 class Alarm {
  public:
   void set(bool wanted) { wanted_.store(wanted ? 1 : 0); }
@@ -46,7 +46,8 @@ struct Inbox {
   std::array<Port, kMaxPorts> ports;
   std::array<std::atomic<ProcessId>, kLanes> senders;
   alignas(64) std::atomic<uint32_t> lanes_claimed;
-  Alarm alarm;
+  Alarm alarm;  // for the adapter's own thread
+  Alarm poller_alarm;
   std::array<Lane, kLanes> lanes;
 };
 
@@ -77,6 +78,7 @@ struct Peer {
 
   void wake() const {
     if (inbox) {
+      inbox->poller_alarm.wake_if_wanted();
       inbox->alarm.wake_if_wanted();
     }
   }
@@ -95,6 +97,7 @@ class Network {
   const Identity& identity() const { return identity_; }
   ProcessEntry& entry() const { return fabric_.directory().process(inbox_->owner); }
   Alarm& alarm() const { return inbox_->alarm; }
+  Alarm& poller_alarm() const { return inbox_->poller_alarm; }
 
   std::vector<Source>& sources() {
     if (inbox_->lanes_claimed.load(std::memory_order_acquire) != lanes_seen_) {

@@ -103,6 +103,9 @@ uint32_t plug_qp(const Call& call, QueuePair& qp, const mlx5_ib_create_qp& drive
                                      : pages.choose_static(index);
     if (qp.sends.blocks != 0) {
       doorbell.add(qp);
+      if (call.adapter.strict) {
+        call.adapter.strict->watch(qp);
+      }
     }
     qp.qpn = call.adapter.network.add_qp(qp);
   }
@@ -182,6 +185,9 @@ void unplug_qp(Adapter& adapter, QueuePair& qp) {
   adapter.forget(qp);
   if (qp.doorbell != nullptr) {
     qp.doorbell->remove(qp);
+    if (adapter.strict) {
+      adapter.strict->unwatch(qp);
+    }
   }
   if (qp.qpn != 0) {
     adapter.network.remove_qp(qp.qpn);

@@ -2,10 +2,13 @@
 
 #include <fcntl.h>
 #include <pthread.h>
+#include <sysexits.h>
 
 #include <csignal>
 #include <thread>
 
+#include "sim/devx.h"
+#include "sim/idling.h"
 #include "sim/incidents.h"
 #include "sim/sysfs.h"
 #include "sim/text.h"
@@ -18,10 +21,6 @@ using namespace std::chrono_literals;
 constexpr Duration kShortestNap = 50us;
 constexpr Duration kLongestNapBesidePolling = 1ms;
 constexpr Duration kLongestNap = 4ms;
-
-// With more processes than cores, whoever we wait for may need this core.
-constexpr unsigned kIdlePollsBeforeYield = 128;
-constexpr unsigned kIdlePollsBetweenYields = 8;
 
 // A step is bounded; this many carry out whatever a program could have posted.
 constexpr unsigned kStepsToCatchUp = 1024;
@@ -86,7 +85,7 @@ void Runtime::watch_forks() {
 
 Adapter& Runtime::adapter() {
   if (!adapter_) {
-    auto adapter = std::make_unique<Adapter>(settings_, fabric_);
+    auto adapter = std::make_unique<Adapter>(settings_, fabric_, lock_);
     if (!settings_.manual) {
       start_thread_without_signals([this] { stand_in(); });
     }
@@ -134,7 +133,14 @@ void Runtime::execute(int fd, std::span<const std::byte> bytes) {
   }
 }
 
-void Runtime::control(int /*fd*/, ib_uverbs_ioctl_hdr& /*request*/) { require(false, ENOTTY); }
+// ENOTTY sends libibverbs to the write() interface.
+void Runtime::control(int fd, ib_uverbs_ioctl_hdr& request) {
+  const std::lock_guard guard(lock_);
+  Context* context = device_file(fd).context();
+  require(context != nullptr && context->devx, ENOTTY);
+  catch_up();
+  execute_devx(*adapter_, *context, request);
+}
 
 void Runtime::close(int fd) {
   Runtime* runtime = if_started();
@@ -154,19 +160,19 @@ void Runtime::close(int fd) {
   }
 }
 
-// Only the order of magnitude of these counts matters, so threads may lose each other's updates.
 void Runtime::poll() {
+  static thread_local Idling idling __attribute__((tls_model("initial-exec")));
+  // Only whether this count moves matters, so threads may lose each other's updates.
   polls_.store(polls_.load(std::memory_order_relaxed) + 1, std::memory_order_relaxed);
-  bool worked = false;
+  Alarm* alarm = nullptr;
   if (const std::unique_lock guard(lock_, std::try_to_lock); guard) {
-    worked = !adapter_ || adapter_->contexts.empty() || adapter_->step(false);
+    if (!adapter_ || adapter_->contexts.empty() || adapter_->step(false)) {
+      idling.end();
+      return;
+    }
+    alarm = &adapter_->network.poller_alarm();
   }
-  unsigned idle = worked ? 0 : idle_polls_.load(std::memory_order_relaxed) + 1;
-  if (idle >= kIdlePollsBeforeYield) {
-    idle -= kIdlePollsBetweenYields;
-    sched_yield();
-  }
-  idle_polls_.store(idle, std::memory_order_relaxed);
+  idling.go_on(alarm);
 }
 
 void Runtime::expect_sleep() {
@@ -192,6 +198,9 @@ void Runtime::stand_in() {
     nap = sleeps || (worked && alone) ? kShortestNap
                                       : std::min(nap * 2, alone ? kLongestNap : kLongestNapBesidePolling);
     const std::optional<Time> deadline = adapter_->next_deadline();
+    if (worked) {
+      adapter_->network.poller_alarm().wake_if_wanted();
+    }
     guard.unlock();
     if (worked && alone) {
       sched_yield();  // to whoever waits for the lock or the core
@@ -236,8 +245,19 @@ void Runtime::at_exit() {
     for (unsigned steps = 0; !settings_.manual && steps < kStepsToCatchUp && adapter_->step(true); ++steps) {
     }
     adapter_->faults.report_unfired();
+    if (adapter_->strict) {
+      adapter_->strict->audit();
+      adapter_->strict
+          .reset();  // other libraries are about to take their signal handlers down, and ours with them
+    }
   }
   fabric_.leave();
+  if (guard && counters.strict_violations != 0) {
+    tell_user("strict: " + std::to_string(counters.strict_violations) +
+              " violations of the doorbell protocol");
+    std::fflush(nullptr);
+    _exit(EX_SOFTWARE);
+  }
 }
 
 }  // namespace belfry::sim

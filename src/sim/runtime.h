@@ -8,7 +8,6 @@
 
 #include <atomic>
 #include <map>
-#include <mutex>
 #include <span>
 
 #include "sim/driver.h"
@@ -63,11 +62,11 @@ class Runtime {
   const pid_t pid_ = getpid();
   Fabric fabric_;
   const std::string root_;
-  std::mutex lock_;
+  Lock lock_;
   std::unique_ptr<Adapter> adapter_;  // from the first use of a device
   std::map<int, DeviceFile> device_files_;
   std::atomic<uint64_t> polls_;
-  std::atomic<unsigned> idle_polls_;
+
   std::atomic<bool> sleep_expected_;
 };
 

@@ -45,6 +45,11 @@ Settings parse_settings(const SettingsText& text) {
   }
   if (const Option strict("strict", text.strict); !strict.value().empty()) {
     settings.strict = strict.flag();
+#ifndef __x86_64__
+    if (settings.strict) {
+      strict.refuse("0 here: trapping single stores needs x86-64");
+    }
+#endif
   }
   if (const Option chaos("chaos", text.chaos); !chaos.value().empty()) {
     settings.chaos = chaos.number(0, UINT64_MAX);

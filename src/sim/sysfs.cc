@@ -64,15 +64,20 @@ std::string in_groups(const std::array<uint8_t, kSize>& bytes) {
 
 void publish_port(const Folder& folder, const Host& host, const Port& port) {
   folder.write("link_layer", port.roce ? "Ethernet" : "InfiniBand");
+  folder.write("state", port.state == IBV_PORT_ACTIVE ? "4: ACTIVE"
+                        : port.state == IBV_PORT_INIT ? "2: INIT"
+                                                      : "1: DOWN");
   folder.write("rate", "100 Gb/sec (4X EDR)");
   const Folder gids = folder / "gids";
+  const Folder types = folder / "gid_attrs/types";
   const Folder pkeys = folder / "pkeys";
   for (unsigned index = 0; index < kGidTableSize; ++index) {
     const GidEntry& entry = port.gids[index];
     const std::string name = std::to_string(index);
     gids.write(name, in_groups(entry.gid));
+    // For an empty entry the kernel fails the read, which libibverbs takes for v1.
+    types.write(name, entry.type == GidType::kV2 ? "RoCE v2" : "IB/RoCE v1");
     if (port.roce && entry.type != GidType::kEmpty) {
-      (folder / "gid_attrs/types").write(name, entry.type == GidType::kV1 ? "IB/RoCE v1" : "RoCE v2");
       (folder / "gid_attrs/ndevs").write(name, "lo");
     }
   }
