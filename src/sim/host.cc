@@ -51,7 +51,8 @@ std::vector<GidEntry> roce_gids(const std::vector<Option>& options, const Port& 
     } else if (word == "link_local") {
       gid = make_gid(0xfe80ULL << 48, guid);
     } else if (word == "ipv4") {
-      gid = make_gid(0, 0xffff'0a00'0000ULL | port.subnet << 16 | port.lid);
+      // Every machine has a route to 127.0.0.0/8, and stock UCX asks it for one.
+      gid = make_gid(0, 0xffff'7f00'0000ULL | port.subnet << 16 | port.lid);
     } else if (word == "ipv6") {
       gid = make_gid(0xfd00ULL << 48 | port.subnet, guid);
     } else {
