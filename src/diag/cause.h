@@ -42,8 +42,11 @@ constexpr Verdict classify(const Cause& cause) {
       return kFlush;
     case Origin::kPeerTimeout:
       return kTimedOut;
-    case Origin::kEvent:
-      return {Status::kIoError, event_info(cause.event.value_or(UINT8_MAX)).level, Dump::kNever};
+    case Origin::kEvent: {
+      // The status for a stopped QP must not depend on whether it had anything to flush.
+      const EventInfo& info = event_info(cause.event.value_or(UINT8_MAX));
+      return {info.subject == Subject::kQp ? Status::kCanceled : Status::kIoError, info.level, Dump::kNever};
+    }
     default:
       break;
   }

@@ -45,7 +45,11 @@ class CompletionRing {
     return (owner_byte(cqe) & kOwnerBit) == ((index & layout_.entries) != 0 ? 1 : 0);
   }
 
-  // Only after has_entry(). The entry stays intact until publish().
+  // These two only after has_entry(). The entry stays intact until publish().
+  const Cqe& peek() const {
+    order_owner_before_contents();
+    return *next_;
+  }
   [[gnu::always_inline]] const Cqe& take() {
     order_owner_before_contents();
     const Cqe& cqe = *next_;

@@ -62,8 +62,6 @@ mlx5dv_qp raw_view(ibv_qp* qp) {
 
 }  // namespace
 
-const char* QpState::name() const { return state_name(attributes.qp_state); }
-
 QueuePair::QueuePair(QpKind kind, const QpSetup& setup)
     : setup_(setup), qp_(create(kind, setup)), kind_(kind) {
   initialise();
@@ -155,14 +153,12 @@ void QueuePair::restart() {
   initialise();
 }
 
-std::optional<QpState> QueuePair::query() const noexcept {
-  QpState state{};
+std::optional<ibv_qp_attr> QueuePair::query() const noexcept {
+  ibv_qp_attr attributes{};
   ibv_qp_init_attr unused{};
-  if (ibv_query_qp(qp_.get(), &state.attributes, IBV_QP_STATE | IBV_QP_RQ_PSN | IBV_QP_SQ_PSN, &unused) !=
-      0) {
-    return std::nullopt;
-  }
-  return state;
+  // The driver fills in everything, whatever the mask; but for a DC target, where it takes only a few bits.
+  const bool worked = ibv_query_qp(qp_.get(), &attributes, IBV_QP_STATE, &unused) == 0;
+  return worked ? std::optional(attributes) : std::nullopt;
 }
 
 }  // namespace belfry::verbs

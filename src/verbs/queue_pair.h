@@ -24,12 +24,6 @@ struct QpSetup {
   RetryPolicy retry{};
 };
 
-struct QpState {
-  ibv_qp_attr attributes;
-
-  const char* name() const;
-};
-
 class QueuePair {
  public:
   // `setup` must outlive the QP. An RC QP then waits for connect(); the others are ready.
@@ -45,7 +39,7 @@ class QueuePair {
   bool stop() noexcept;
   // Takes a failed UD QP or DC initiator through RESET, and readies it again.
   void restart();
-  std::optional<QpState> query() const noexcept;
+  std::optional<ibv_qp_attr> query() const noexcept;
 
  private:
   void initialise();

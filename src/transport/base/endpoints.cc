@@ -1,0 +1,146 @@
+// Addresses, and the making and destroying of endpoints.
+#include <fmt/format.h>
+
+#include "diag/text.h"
+#include "transport/base/interface.h"
+#include "ucx/boundary.h"
+
+namespace belfry::transport {
+namespace {
+
+const void* queue_address_in(const ucx::RemoteAddresses& remote, verbs::QpKind kind) {
+  return kind == verbs::QpKind::kRc ? static_cast<const void*>(remote.endpoint) : remote.interface;
+}
+
+}  // namespace
+
+QueueAddress Interface::address_of(const verbs::QueuePair& qp) const {
+  QueueAddress address{};
+  address.kind = static_cast<uint8_t>(profile.kind);
+  address.qpn = mlx5::Be32(qp.number());
+  address.access_key = mlx5::Be32(qp_setup_.access_key);
+  address.flush_key = mlx5::Be32(domain.flush_key());
+  address.owner = identity;
+  return sealed(address);
+}
+
+void Interface::require_reachable(const ucx::RemoteAddresses& remote, bool same_device) const {
+  const DeviceAddress device = read_device_address(remote.device);
+  std::string whom = "the peer";
+  if (const void* queue = queue_address_in(remote, profile.kind)) {
+    whom = diag::process_text(read_queue_address(queue, static_cast<uint8_t>(profile.kind)).owner.process());
+  }
+  std::optional<std::string> reason = obstacle(device_address, device);
+  if (!reason && profile.kind == verbs::QpKind::kDcTarget && device.mtu != port.mtu) {
+    reason = fmt::format("DC needs one MTU, but it is {} here and {} there; set UCX_IB_PATH_MTU to the smaller",
+                         verbs::mtu_bytes(port.mtu), verbs::mtu_bytes(static_cast<ibv_mtu>(device.mtu)));
+  }
+  if (!reason && same_device && device != device_address) {
+    reason = "it is on another device";
+  }
+  if (reason) {
+    throw ucx::StatusError(UCS_ERR_UNREACHABLE,
+                           fmt::format("{} on {} cannot reach {}: {}", name(), port.name, whom, *reason));
+  }
+}
+
+PeerRef Interface::find_peer(const ucx::RemoteAddresses& remote) {
+  const PeerAddress address{
+      .queue = read_queue_address(queue_address_in(remote, profile.kind), static_cast<uint8_t>(profile.kind)),
+      .device = read_device_address(remote.device),
+      .padding = 0};
+  const std::lock_guard registry(registry_mutex_);
+  if (PeerRef known = peers_.find(address)) {
+    return known;
+  }
+  require_reachable(remote, false);
+  return peers_.add(address);
+}
+
+PeerRef Interface::find_peer(const PeerAddress& claimed) {
+  return find_peer({.device = reinterpret_cast<const uct_device_addr_t*>(&claimed.device),
+                    .interface = reinterpret_cast<const uct_iface_addr_t*>(&claimed.queue)});
+}
+
+PeerRef Interface::peer_of(const uct_ep_params_t& params) {
+  return find_peer({.device = (params.field_mask & UCT_EP_PARAM_FIELD_DEV_ADDR) != 0 ? params.dev_addr : nullptr,
+                    .interface = (params.field_mask & UCT_EP_PARAM_FIELD_IFACE_ADDR) != 0 ? params.iface_addr : nullptr});
+}
+
+ucs_status_t Interface::connect(uct_ep_h /*ep*/, const ucx::RemoteAddresses& /*remote*/) noexcept {
+  return UCS_ERR_UNSUPPORTED;
+}
+
+bool Interface::is_connected(uct_ep_h ep, const ucx::RemoteAddresses& remote) const noexcept {
+  const Peer* peer = Endpoint::of(ep).peer.get();
+  const auto matches = [](const void* given, const auto& known) {
+    return given != nullptr && mlx5::load<uint8_t>(given) == kProtocol && std::memcmp(given, &known, sizeof(known)) == 0;
+  };
+  return peer != nullptr && matches(remote.device, peer->address.device) &&
+         matches(queue_address_in(remote, profile.kind), peer->address.queue);
+}
+
+void Interface::add_queue(SendQueue& queue) {
+  const std::lock_guard registry(registry_mutex_);
+  tx.add(queue);
+}
+
+void Interface::remove_queue(SendQueue& queue) {
+  const std::lock_guard registry(registry_mutex_);
+  tx.remove(queue);
+}
+
+uint32_t Interface::slot_of(const Endpoint& ep) const {
+  const std::lock_guard registry(registry_mutex_);
+  return endpoints_.slot_of(&ep);
+}
+
+uint32_t Interface::endpoint_slots() const {
+  const std::lock_guard registry(registry_mutex_);
+  return endpoints_.capacity();
+}
+
+Endpoint* Interface::find_endpoint(uint32_t slot) const {
+  const std::lock_guard registry(registry_mutex_);
+  return static_cast<Endpoint*>(endpoints_.find(slot));
+}
+
+ucs_status_t Interface::create(const uct_ep_params_t& params, uct_ep_h& handle) noexcept {
+  const auto entered = enter();
+  return ucx::guarded(name(), [&] {
+    if (is_dead_) {
+      throw ucx::StatusError(UCS_ERR_IO_ERROR, port.name + " has had a fatal error");
+    }
+    handle = &create_endpoint(params);
+  });
+}
+
+void Interface::destroy(Endpoint& ep) {
+  tx.ring_deferred();
+  if (!ep.pending.empty()) {
+    ucx::log(UCS_LOG_LEVEL_WARN, "an endpoint was destroyed with pending requests that were not purged");
+  }
+  for (Watch* watch = watch_; watch != nullptr; watch = watch->outer_) {
+    watch->ep_ = watch->ep_ == &ep ? nullptr : watch->ep_;
+  }
+  if (serving_ == &ep) {
+    serving_ = nullptr;
+  }
+  OperationList lost;
+  mark_failed(ep, UCS_ERR_CANCELED);
+  halt(ep, lost);
+  {
+    const std::lock_guard registry(registry_mutex_);
+    dispose(ep);
+    endpoints_.release(&ep);
+  }
+  tx.ring_deferred();
+  lost.finish_all(UCS_ERR_CANCELED);
+}
+
+void Interface::destroy_all_endpoints() {
+  is_dead_ = true;
+  for_each_endpoint([&](Endpoint& ep) { dispose(ep); });
+}
+
+}  // namespace belfry::transport

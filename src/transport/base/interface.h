@@ -1,0 +1,282 @@
+// What RC, DC and UD share. Its parts are in interface.cc (set-up), endpoints.cc, progress.cc, pending.cc,
+// failures.cc and status.cc; the inline data paths are post.h and poll.h.
+#pragma once
+
+#include <mutex>
+
+#include "transport/base/endpoint.h"
+#include "transport/base/mailbox.h"
+#include "transport/base/receiver.h"
+#include "transport/base/slab.h"
+#include "transport/base/transmitter.h"
+#include "transport/control/status.h"
+#include "transport/domain.h"
+#include "transport/report/failure.h"
+#include "transport/report/tracer.h"
+
+namespace belfry::diag {
+struct Report;
+}
+
+namespace belfry::transport {
+
+// How one transport differs from the others in its set-up.
+struct Profile {
+  verbs::QpKind kind;  // of the QP that an address names
+  size_t endpoint_size;
+  size_t wire_prefix = 0;     // bytes of its own before a message's payload
+  size_t receive_prefix = 0;  // and with what the adapter adds
+  unsigned first_receives;
+  verbs::RetryPolicy retry{};
+  bool is_async = false;  // whether the async thread works on it too
+};
+
+// In bytes, but for the numbers of pieces.
+struct Limits {
+  size_t am_short;
+  size_t am_buffer;
+  size_t am_header;
+  size_t am_pieces;
+  size_t put_short = 0;
+  size_t rma_length = 0;
+  size_t rma_pieces = 0;
+  uint64_t atomics32 = 0;  // bits by uct_atomic_op_t
+  uint64_t atomics64 = 0;
+};
+
+// Only messages use up a receiver's buffers.
+enum class Traffic : uint8_t { kMessage, kMemory };
+
+class Interface : public ucx::Interface {
+ public:
+  // Makes one, and lets the rest of the process see it once it is whole.
+  template <typename Transport>
+  static std::unique_ptr<ucx::Interface> open(const ucx::Opening& opening) {
+    auto self = std::make_unique<Transport>(opening);
+    self->go_public();
+    return self;
+  }
+
+  template <typename Derived = Interface>
+  [[gnu::always_inline]] static Derived& of(uct_iface_h handle) {
+    return ucx::Interface::of<Derived>(handle);
+  }
+
+  const char* name() const { return name_; }
+  ucs_log_level_t failure_level() const { return static_cast<ucs_log_level_t>(config_.base.failure); }
+  // Held by every call from outside, on an interface that several threads may enter.
+  std::unique_lock<ucx::AsyncLock> enter() {
+    return needs_lock ? std::unique_lock(lock) : std::unique_lock(lock, std::defer_lock);
+  }
+
+  // The careful way to post, for when the fast path's one test fails: admit, build the WQE's body, send.
+  // control.segments counts the body.
+  ucs_status_t admit(Endpoint& ep, Traffic traffic);
+  virtual void send(Endpoint& ep, mlx5::Control control, StagedWqe& wqe) = 0;
+
+  // For poll.h.
+  void complete(const mlx5::Cqe& cqe);
+  unsigned end_busy_pass(unsigned taken);
+
+  // Any thread may ask. What it reads of the queues may be a moment out of date.
+  control::InterfaceStatus status(bool with_peers) const;
+  virtual void add_timer_settings(diag::Report& report) const = 0;
+  // Before the interface closes or the process exits.
+  virtual void take_leave() noexcept {}
+
+  void describe(uct_iface_attr_t& attributes) const noexcept override;
+  ucx::OperationCosts costs() const noexcept override;
+  void require_reachable(const ucx::RemoteAddresses& remote, bool same_device) const override;
+  ucs_status_t connect(uct_ep_h ep, const ucx::RemoteAddresses& remote) noexcept override;
+  bool is_connected(uct_ep_h ep, const ucx::RemoteAddresses& remote) const noexcept override;
+  ucs_status_t invalidate(uct_ep_h ep) noexcept override;
+
+ private:
+  struct Release : uct_recv_desc_t {
+    Interface* interface;
+  };
+
+  const char* name_;
+  const IbConfig config_;
+  Release release_;
+
+ public:
+  // In the order of their making. The data path and the reports use them directly.
+  Domain& domain;
+  const Profile profile;
+  const verbs::Port port;
+  const Identity identity;
+  const DeviceAddress device_address;
+  const size_t body_offset;  // of a WQE: past the control segment and the address vector
+  const bool needs_lock;
+  ucx::AsyncLock lock;
+  Mailbox mailbox;
+  Agenda agenda;
+  Counters counters;
+  Limits limits;
+  const unsigned max_poll;
+  verbs::CompletionQueue cq;
+  Receiver rx;
+  Pool buffers;  // of Operations with room for a message
+  Pool records;  // of Operations with room for an atomic's reply
+  Operation& scratch = records.take<Operation>();  // for replies that nobody reads
+  const Tracer tracer{*this};
+  bool is_async_pass = false;  // the async thread is polling, and may call only what is marked for it
+  bool counters_are_printed = false;
+  Transmitter tx;
+
+ protected:
+  // Notices when a callback destroys an endpoint.
+  class Watch {
+   public:
+    Watch(Interface& interface, Endpoint& ep) : interface_(interface), ep_(&ep), outer_(interface.watch_) {
+      interface.watch_ = this;
+    }
+    Watch(const Watch&) = delete;
+    Watch& operator=(const Watch&) = delete;
+    ~Watch() { interface_.watch_ = outer_; }
+
+    bool is_gone() const { return ep_ == nullptr; }
+
+   private:
+    friend class Interface;
+    Interface& interface_;
+    Endpoint* ep_;
+    Watch* outer_;
+  };
+
+  Interface(const ucx::Opening& opening, const IbConfig& config, const Profile& transport_profile);
+
+  // What each transport provides.
+
+  // Throws if it cannot.
+  virtual Endpoint& create_endpoint(const uct_ep_params_t& params) = 0;
+  // Whether `ep` can post now, pending requests aside. If not, some CQE will schedule it.
+  virtual bool has_resources(Endpoint& ep, Traffic traffic) = 0;
+  // The same for what all endpoints draw on.
+  virtual bool has_shared_resources() { return tx.has_credit() && buffers.reserve(1) && records.reserve(1); }
+  // `ep` has pending requests, but no resources.
+  virtual void wait(Endpoint& /*ep*/) {}
+  virtual void close_fast_path(Endpoint& ep) { ep.queue->close(); }
+  // Posts the control messages that `ep` owes, as far as there is room.
+  virtual void send_owed(Endpoint& ep) = 0;
+  // `ep` is doomed. Returns the cause once nothing stands in the way of failing it.
+  virtual std::optional<diag::Cause> ripen(Endpoint& ep) = 0;
+  // `ep` sends no more. Moves what has to be completed into `lost`.
+  virtual void halt(Endpoint& ep, OperationList& lost) = 0;
+  // After halt(): lets go of its queue, and runs its destructor.
+  virtual void dispose(Endpoint& ep) = 0;
+  // The first error CQE of a queue.
+  virtual void on_send_error(SendQueue& queue, Failure& failure) = 0;
+  virtual void on_qp_event(const AsyncEvent& event) = 0;
+  virtual void on_mail() {}
+  // The transport's own work at the end of a progress call. Returns how many callbacks it made.
+  virtual unsigned housekeep() = 0;
+  virtual ucs_status_t flush(Endpoint& ep, bool remote, uct_completion_t* completion) = 0;
+  // `ep` is marked as failed. It may be called again, until it returns UCS_OK.
+  virtual ucs_status_t cancel(Endpoint& ep, uct_completion_t* completion) = 0;
+  virtual bool flush_all() = 0;  // true when nothing is in flight
+  virtual ucs_status_t check(Endpoint& ep, uct_completion_t* completion) = 0;
+  virtual void describe_work(const Endpoint& ep, control::PeerStatus& status) const = 0;
+
+  // What the transports build on.
+
+  QueueAddress address_of(const verbs::QueuePair& qp) const;
+  PeerRef find_peer(const ucx::RemoteAddresses& remote);
+  PeerRef find_peer(const PeerAddress& claimed);  // as it came in a message
+  PeerRef peer_of(const uct_ep_params_t& params);
+  void add_queue(SendQueue& queue);
+  void remove_queue(SendQueue& queue);
+
+  template <typename Derived>
+  Derived& make_endpoint(SendQueue& queue, PeerRef peer) {
+    const std::lock_guard registry(registry_mutex_);
+    auto& ep = *new (endpoints_.allocate()) Derived(handle(), queue);
+    ep.peer = std::move(peer);
+    return ep;
+  }
+  uint32_t slot_of(const Endpoint& ep) const;
+  Endpoint* find_endpoint(uint32_t slot) const;
+  template <typename Visit>
+  void for_each_endpoint(Visit visit) {
+    for (uint32_t slot = 0; slot < endpoint_slots(); ++slot) {
+      if (Endpoint* ep = find_endpoint(slot)) {
+        visit(*ep);
+      }
+    }
+  }
+  void destroy(Endpoint& ep);
+  // For the transport's destructor. No callback is made.
+  void destroy_all_endpoints();
+
+  // Has the end of this progress call, or the next one, look at the endpoint's duties and pending requests.
+  void schedule(Endpoint& ep);
+  // Resources have come back: shared ones, and those of `ep` if there is one.
+  void wake_waiters(Endpoint* ep);
+  void doom(Endpoint& ep);
+  // From then on sends are refused, and pending requests only wait to be purged.
+  void mark_failed(Endpoint& ep, ucs_status_t status);
+  bool may_pass_pending(const Endpoint& ep) const { return ep.pending.empty() || serving_ == &ep; }
+  // Adds a record that completes at `end`. It returns what a flush does.
+  ucs_status_t notify_at(OperationList& list, uint16_t end, uct_completion_t* completion,
+                         Operation::Kind kind = Operation::Kind::kNotify);
+  void retire(SendQueue& queue);
+  unsigned run_agenda();
+
+  // Moves the QP to the error state, and sees to it that a CQE tells when it is empty.
+  void stop(SendQueue& queue);
+  // Restarts a stopped QP if it is empty and no report needs it.
+  bool try_restart(SendQueue& queue);
+  // Completes what is outstanding, calls the handler and reports.
+  void fail(Endpoint& ep, Failure& failure);
+  void fail_all(const diag::Cause& cause);
+  // The interface cannot go on.
+  void die(const diag::Cause& cause);
+  bool is_dead() const { return is_dead_; }
+
+  verbs::PrivateDoorbell doorbell_domain_;
+  verbs::QpSetup qp_setup_;
+  QueueAddress own_address_{};        // of a DC or UD interface
+  bool has_stopped_queue_ = false;
+  bool wants_housekeeping_ = false;  // after the next send CQE
+
+ private:
+  void install_operations();
+  void go_public();
+  void close();
+  ucs_status_t arm();
+  void update_tracing();
+
+  uint32_t endpoint_slots() const;
+  ucs_status_t create(const uct_ep_params_t& params, uct_ep_h& handle) noexcept;
+
+  ucs_status_t flush_endpoint(Endpoint& ep, unsigned flags, uct_completion_t* completion);
+  ucs_status_t add_pending(Endpoint& ep, uct_pending_req_t& request, unsigned flags);
+  void purge_pending(Endpoint& ep, uct_pending_purge_callback_t callback, void* argument);
+  uct_pending_req_t& take_pending(Endpoint& ep);
+  void keep_pending(Endpoint& ep, uct_pending_req_t& request, bool may_run_async, bool first);
+  unsigned do_duties();
+  unsigned dispatch_pending();
+  unsigned serve(Endpoint& ep, unsigned budget, List<Endpoint, Scheduled>& later);
+
+  void complete_in_error(mlx5::Cqe cqe);
+  void fail_send(const mlx5::Cqe& cqe);
+  void fail_receive(const mlx5::Cqe& cqe);
+  void read_mail();
+
+  // UCP creates and connects endpoints on the async thread, while progress runs on the worker's.
+  mutable std::mutex registry_mutex_;
+  PeerTable peers_;
+  Slab endpoints_;
+
+  List<Endpoint, Scheduled> duties_;
+  List<Endpoint, Scheduled> ready_;
+  Endpoint* serving_ = nullptr;  // whose pending request is running
+  Watch* watch_ = nullptr;
+  size_t waiting_endpoints_ = 0;  // that have pending requests, and have not failed
+  unsigned reports_in_progress_ = 0;
+  bool is_dispatching_ = false;
+  bool is_dead_ = false;
+};
+
+}  // namespace belfry::transport

@@ -1,0 +1,84 @@
+// The shared receive queue and its buffers. A buffer stays with its WQE from one message to the next, unless
+// somebody keeps it.
+#pragma once
+
+#include <uct/api/tl.h>
+
+#include "transport/memory/pool.h"
+#include "verbs/queues.h"
+
+namespace belfry::transport {
+
+// The start of a receive buffer. UD fills it in while it holds a message back.
+struct ReceiveBuffer : PoolItem {
+  mlx5::Be32 header;
+  uint32_t length;
+};
+
+class Receiver {
+ public:
+  struct Options {
+    size_t payload_size;
+    size_t prefix_size;  // what the adapter writes before the payload
+    size_t headroom;
+    size_t alignment;
+    size_t alignment_offset;
+    unsigned first_count;
+    unsigned max_count;
+  };
+
+  // Users give descriptors back through `release`.
+  Receiver(const Domain& domain, std::vector<uct_alloc_method_t> methods, const Options& options, void* owner,
+           uct_recv_desc_t& release);
+
+  ibv_srq* srq() const { return queue_.get(); }
+  unsigned posted() const { return posted_; }
+  unsigned max_posted() const { return options_.max_count; }
+  uint64_t received() const { return queue_.ring.appended() + bare_count_ - posted_; }
+
+  [[gnu::always_inline]] mlx5::ReceiveWqe& wqe(mlx5::Be16 index) const { return queue_.ring.at(index); }
+  [[gnu::always_inline]] void repost(mlx5::ReceiveWqe& wqe, mlx5::Be16 index) { queue_.ring.append(wqe, index); }
+  // Only after the CQ's consumer index, since each buffer is a CQE to come.
+  [[gnu::always_inline]] void publish() const { queue_.ring.publish(); }
+
+  // Where a message is: in its buffer, or scattered into or before its CQE.
+  [[gnu::always_inline]] static bool is_scattered(const mlx5::Cqe& cqe) {
+    return (cqe.opcode_owner & (mlx5::kScatter32 | mlx5::kScatter64)) != 0;
+  }
+  [[gnu::always_inline]] static const std::byte* scattered_data(const mlx5::Cqe& cqe) {
+    return reinterpret_cast<const std::byte*>(&cqe) - (cqe.opcode_owner & mlx5::kScatter64) * (sizeof(cqe) / mlx5::kScatter64);
+  }
+  const std::byte* data_of(const mlx5::Cqe& cqe) const {
+    return is_scattered(cqe) ? scattered_data(cqe) : wqe(cqe.wqe_counter).buffer();
+  }
+
+  // Takes the buffer away from its WQE, and reposts that with another.
+  ReceiveBuffer& detach(mlx5::Be16 index);
+  std::byte* payload(ReceiveBuffer& buffer) const { return reinterpret_cast<std::byte*>(&buffer) + payload_offset_; }
+  // Makes it a descriptor, which the user holds from now on.
+  void lend(ReceiveBuffer& buffer) const { uct_recv_desc(payload(buffer) - options_.headroom) = &release_; }
+  ReceiveBuffer& lent(void* descriptor) const {
+    return *reinterpret_cast<ReceiveBuffer*>(static_cast<std::byte*>(descriptor) + options_.headroom - payload_offset_);
+  }
+  // True if that let a WQE be reposted.
+  bool release(ReceiveBuffer& buffer);
+
+  // Doubles the number of posted buffers, up to the limit.
+  void grow() noexcept;
+
+ private:
+  void attach(mlx5::Be16 index, ReceiveBuffer& buffer);
+  void post_new(unsigned count);
+
+  Options options_;
+  size_t payload_offset_;
+  Pool pool_;
+  verbs::SharedReceiveQueue queue_;
+  uct_recv_desc_t& release_;
+  unsigned posted_ = 0;
+  // WQEs for which there was no memory, linked through their own link fields.
+  unsigned bare_count_ = 0;
+  mlx5::Be16 first_bare_{0};
+};
+
+}  // namespace belfry::transport

@@ -1,0 +1,66 @@
+#pragma once
+
+#include <optional>
+
+#include "mlx5/cqe.h"
+#include "transport/base/list.h"
+#include "transport/base/operation.h"
+#include "verbs/queue_pair.h"
+
+namespace belfry::transport {
+
+struct Endpoint;
+struct InUse;
+struct Unrung;
+struct Retired;
+
+inline constexpr unsigned kMaxWqeBlocks = 4;  // what a BlueFlame register takes
+inline constexpr size_t kMaxWqeSize = kMaxWqeBlocks * mlx5::kBlockSize;
+
+// A QP's send side. Its counters are in blocks, and completed <= signalled <= ring.producer().
+struct SendQueue : Hook<InUse>, Hook<Unrung>, Hook<Retired> {
+  SendQueue() = default;
+  SendQueue(verbs::QpKind kind, const verbs::QpSetup& setup) : qp(std::in_place, kind, setup) {
+    ring = qp->send_ring();
+  }
+
+  uint16_t outstanding() const { return ring.producer() - completed; }
+  bool is_idle() const { return outstanding() == 0; }
+  // Whether the WQE that ends at `end` is still in flight.
+  bool awaits(uint16_t end) const { return static_cast<uint16_t>(end - completed - 1) < outstanding(); }
+  uint16_t end_of_user_work() const { return ring.producer() - std::min(trailing_control, outstanding()); }
+  // The WQEs from `index` on, but for NOPs. It ends whatever the ring holds, since another thread may ask.
+  unsigned operations_from(uint16_t index) const {
+    const uint16_t end = ring.producer();
+    unsigned count = 0;
+    for (unsigned steps = ring.blocks(); steps > 0 && !mlx5::has_reached(index, end); --steps) {
+      count += ring.control_at(index).opcode() != mlx5::Opcode::kNop ? 1 : 0;
+      index = ring.index_after(index);
+    }
+    return count;
+  }
+  void close() { limit = nullptr; }
+
+  // The fast path may write a WQE at `cursor` if it ends by `limit`. That one test stands for the ring's end,
+  // its free space, moderation, a fence, pending requests and failure.
+  std::byte* cursor = nullptr;
+  std::byte* limit = nullptr;
+  mlx5::SendRing ring;
+  OperationList operations;
+  uint16_t completed = 0;
+  uint16_t signalled = 0;
+  uint16_t newest = 0;            // the last WQE whose doorbell was put off
+  uint16_t trailing_control = 0;  // blocks at the end that are ours and not the user's
+  uint16_t seen_at_sweep = 0;
+  uint32_t rung_in_pass = 0;
+  bool holds_nop_credit = false;
+  bool must_fence = false;
+  bool is_stopped = false;  // the QP is, or is about to be, in the error state
+  bool is_broken = false;   // and that has been dealt with, so its CQEs only free the ring
+  bool last_wqe_reached = false;
+  std::optional<uint8_t> event;  // the async event that stopped it
+  Endpoint* owner = nullptr;     // none on UD
+  std::optional<verbs::QueuePair> qp;
+};
+
+}  // namespace belfry::transport

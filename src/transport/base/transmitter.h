@@ -1,0 +1,154 @@
+// What an interface's send queues share: the doorbell register, and the CQ's room for their completions.
+#pragma once
+
+#include <array>
+#include <functional>
+#include <memory>
+
+#include "mlx5/doorbell.h"
+#include "transport/base/agenda.h"
+#include "transport/base/counters.h"
+#include "transport/base/send_queue.h"
+
+namespace belfry::transport {
+
+// A WQE that is built outside the ring.
+struct alignas(mlx5::kBlockSize) StagedWqe {
+  std::array<std::byte, kMaxWqeSize> bytes;
+
+  // As much of it as fits before the body.
+  void set_vector(const mlx5::AddressVector& vector, size_t body_offset) {
+    if (body_offset == mlx5::kSegmentSize + sizeof(vector.base)) {
+      mlx5::store(&bytes[mlx5::kSegmentSize], vector.base);
+    } else if (body_offset > mlx5::kSegmentSize) {
+      mlx5::store(&bytes[mlx5::kSegmentSize], vector);
+    }
+  }
+};
+
+class Tracer;
+
+class Transmitter {
+ public:
+  struct Options {
+    unsigned credits;     // CQ entries for sends
+    unsigned moderation;  // blocks between completions
+    bool threads_vary;    // whether posts may come from different threads
+  };
+
+  Transmitter(const Options& options, Agenda& agenda, Counters& counters);
+
+  // A queue is added by whichever thread creates it, under the interface's registry lock.
+  void add(SendQueue& queue);
+  void remove(SendQueue& queue);
+  SendQueue* find(uint32_t qpn) const {
+    const auto& leaf = by_number_[qpn >> kLeafBits];
+    return leaf ? (*leaf)[qpn & (kLeafSize - 1)] : nullptr;
+  }
+
+  // The fast path: a WQE goes straight into the ring, at queue.cursor.
+
+  [[gnu::always_inline]] bool has_fast_room(const SendQueue& queue, size_t blocks) const {
+    return reinterpret_cast<uintptr_t>(queue.cursor) + blocks * mlx5::kBlockSize <=
+               reinterpret_cast<uintptr_t>(queue.limit) &&
+           spare_credits_ > 0;
+  }
+
+  [[gnu::always_inline]] void commit(SendQueue& queue, std::byte* wqe, size_t blocks) {
+    queue.cursor = wqe + blocks * mlx5::kBlockSize;
+    spare_credits_ -= static_cast<int>(blocks);
+    const uint16_t producer = queue.ring.advance(blocks);
+    if (detour_ != nullptr) [[unlikely]] {
+      detour_(*this, queue, wqe, blocks);
+      return;
+    }
+    queue.ring.publish(producer);
+    doorbell_.ring_with_copy(wqe, blocks);
+  }
+
+  // The careful path.
+
+  bool has_credit() const { return spare_credits_ + reserve_ >= kHeadroom; }
+  bool has_room(const SendQueue& queue) const {
+    return has_credit() && queue.outstanding() + unsigned{kHeadroom} <= queue.ring.blocks();
+  }
+  // Needs has_room(), which suffices for one control message and one other WQE. Leaves the queue closed.
+  void post(SendQueue& queue, mlx5::Control control, StagedWqe& wqe, uint64_t& counter);
+  // Lets the fast path run for as long as it safely can. Only right after a post.
+  void open(SendQueue& queue);
+  // Sees to it that a CQE will come for everything posted so far. It needs no room.
+  void signal_tail(SendQueue& queue);
+  // Takes note that the queue has completed up to `end`.
+  void complete(SendQueue& queue, uint16_t end) {
+    spare_credits_ += static_cast<uint16_t>(end - queue.completed);
+    queue.completed = end;
+  }
+  // After the QP has been through RESET.
+  void restart(SendQueue& queue);
+
+  // Visits the queues that have work in flight.
+  template <typename Visit>
+  void for_each_busy(Visit visit) {
+    in_use_.for_each([&](SendQueue& queue) { queue.is_idle() ? put_to_rest(queue) : visit(queue); });
+  }
+
+  // Within a pass, which is one progress call, only a queue's first WQE rings at once.
+
+  using Detour = void (*)(Transmitter&, SendQueue&, const std::byte* wqe, size_t blocks);
+
+  [[gnu::always_inline]] void begin_pass() {
+    ++depth_;
+    ++pass_;
+    detour_ = detour_in_pass_;
+  }
+  // Only after ring_deferred(), if the agenda asks for that.
+  [[gnu::always_inline]] void end_pass() {
+    if (--depth_ == 0) {
+      detour_ = detour_at_rest_;
+    }
+  }
+  unsigned depth() const { return depth_; }
+  void ring_deferred();
+
+  // Null turns tracing off.
+  void set_tracer(const Tracer* tracer);
+
+ private:
+  // A control message with a NOP before it, the largest WQE, and the NOP that signal_tail may add.
+  static constexpr int kHeadroom = 2 * kMaxWqeBlocks + 2;
+  static constexpr unsigned kLeafBits = 12;
+  static constexpr size_t kLeafSize = 1 << kLeafBits;
+  using Leaf = std::array<SendQueue*, kLeafSize>;
+
+  template <bool kTraced>
+  static void ring(Transmitter& self, SendQueue& queue, const std::byte* wqe, size_t blocks);
+  template <bool kTraced>
+  static void ring_or_defer(Transmitter& self, SendQueue& queue, const std::byte* wqe, size_t blocks);
+  template <bool kTraced>
+  static void ring_newest(Transmitter& self, SendQueue& queue);
+
+  void emit(SendQueue& queue, const mlx5::Control& control, StagedWqe& wqe);
+  void put_to_rest(SendQueue& queue);
+  void sweep();
+
+  mlx5::Doorbell doorbell_;
+  Detour detour_ = nullptr;  // null while a plain BlueFlame copy will do
+  // Any WQE can be flushed with a CQE of its own, so each block takes a credit. An unsignalled one holds its
+  // credit for as long as its queue is quiet; the reserve is therefore spent on signalled WQEs only.
+  int spare_credits_;
+  int reserve_;
+  unsigned depth_ = 0;
+  uint32_t pass_ = 1;
+  Detour detour_in_pass_ = nullptr;
+  Detour detour_at_rest_ = nullptr;
+  void (*ring_newest_)(Transmitter&, SendQueue&) = nullptr;
+  Options options_;
+  Agenda& agenda_;
+  Counters& counters_;
+  const Tracer* tracer_ = nullptr;
+  List<SendQueue, InUse> in_use_;  // those that hold any credit
+  List<SendQueue, Unrung> unrung_;
+  std::array<std::unique_ptr<Leaf>, (mlx5::kQpnMask >> kLeafBits) + 1> by_number_;
+};
+
+}  // namespace belfry::transport

@@ -1,0 +1,119 @@
+// Lending initiators. One changes hands only when it is idle, which keeps each endpoint's work in order.
+#include "transport/dc/interface.h"
+#include "ucx/boundary.h"
+
+namespace belfry::transport::dc {
+namespace {
+
+// How many WQEs an endpoint may post on one loan while others wait.
+constexpr unsigned kTurns = 32;
+// After an initiator has changed hands, this many WQEs are all signalled, so that the next is idle soon.
+constexpr unsigned kContention = 256;
+
+}  // namespace
+
+DcInterface::Initiator& DcInterface::add_initiator() {
+  Initiator& initiator = initiators_.emplace_back(verbs::QpKind::kDcInitiator, qp_setup_);
+  try {
+    add_queue(initiator);
+  } catch (const std::exception&) {
+    initiators_.pop_back();
+    throw;
+  }
+  tracer.qp(*initiator.qp, "created");
+  return initiator;
+}
+
+// An idle one that nobody has, or else a new one, or else an idle one from an owner with nothing to send.
+DcInterface::Initiator* DcInterface::find_initiator() {
+  const bool can_grow = initiators_.size() < max_initiators_;
+  for (size_t looked = 0; looked < initiators_.size(); ++looked) {
+    Initiator& initiator = initiators_[next_initiator_];
+    next_initiator_ = next_initiator_ + 1 < initiators_.size() ? next_initiator_ + 1 : 0;
+    const Endpoint* owner = initiator.owner;
+    const bool is_spare = owner == nullptr || (!can_grow && (!owner->is_linked() || initiator.turns >= kTurns));
+    if (initiator.is_idle() && !initiator.is_stopped && is_spare) {
+      return &initiator;
+    }
+  }
+  if (can_grow && ucx::guarded(name(), [&] { add_initiator(); }, UCS_LOG_LEVEL_DIAG) == UCS_OK) {
+    return &initiators_.back();
+  }
+  max_initiators_ = initiators_.size();
+  if (can_grow) {
+    return find_initiator();
+  }
+  if (!signals_all_) {
+    for (Initiator& initiator : initiators_) {
+      initiator.close();
+      tx.signal_tail(initiator);
+    }
+  }
+  contention_ = kContention;
+  signals_all_ = true;
+  return nullptr;
+}
+
+void DcInterface::take_back(SendQueue& initiator) {
+  initiator.close();
+  if (Endpoint* owner = std::exchange(initiator.owner, nullptr)) {
+    owner->queue = &no_queue_;
+    if (!owner->is_linked()) {
+      schedule(*owner);
+    }
+  }
+}
+
+void DcInterface::lend(Initiator& initiator, Endpoint& ep) {
+  if (initiator.owner != nullptr && signals_all_) {
+    contention_ = kContention;
+  }
+  take_back(initiator);
+  initiator.owner = &ep;
+  initiator.turns = 0;
+  initiator.must_fence = false;
+  ep.queue = &initiator;
+}
+
+bool DcInterface::has_queue(Endpoint& ep) {
+  if (ep.queue == &no_queue_) {
+    Initiator* initiator = waiters_.empty() ? find_initiator() : nullptr;
+    if (initiator == nullptr) {
+      return false;
+    }
+    lend(*initiator, ep);
+  }
+  auto& initiator = static_cast<Initiator&>(*ep.queue);
+  if (waiters_.empty()) {
+    signals_all_ = contention_ != 0 && --contention_ != 0;
+  } else if (initiator.turns >= kTurns) {
+    return false;
+  }
+  ++initiator.turns;
+  return tx.has_room(initiator);
+}
+
+void DcInterface::wait(Endpoint& ep) {
+  const bool needs_grant = ep.quota == 0 && ep.awaits_grant && !ep.has_duties();
+  if (ep.queue == &no_queue_ && !needs_grant) {
+    waiters_.push_back(ep);
+    wants_housekeeping_ = true;
+  }
+}
+
+void DcInterface::serve_waiters() {
+  while (!waiters_.empty()) {
+    Endpoint& ep = waiters_.front();
+    Initiator* initiator = ep.pending.empty() && !ep.has_duties() ? nullptr : find_initiator();
+    if (initiator == nullptr && (!ep.pending.empty() || ep.has_duties())) {
+      return;
+    }
+    ep.unlink();
+    if (initiator != nullptr) {
+      lend(*initiator, ep);
+      schedule(ep);
+    }
+  }
+}
+
+}  // namespace belfry::transport::dc

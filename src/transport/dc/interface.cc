@@ -1,0 +1,76 @@
+#include "transport/dc/interface.h"
+
+#include "transport/reliable/install.h"
+
+namespace belfry::transport::dc {
+namespace {
+
+const DcConfig& config_of(const ucx::Opening& opening) {
+  return validated(reinterpret_cast<const DcConfig&>(opening.config));
+}
+
+}  // namespace
+
+DcInterface::DcInterface(const ucx::Opening& opening)
+    : ReliableInterface(opening, config_of(opening).reliable, verbs::QpKind::kDcTarget),
+      max_initiators_(config_of(opening).initiators),
+      target_(verbs::QpKind::kDcTarget, qp_setup_) {
+  no_queue_.is_broken = true;
+  own_address_ = address_of(target_);
+  add_initiator();
+  port.is_global() ? reliable::install_posts<sizeof(mlx5::AddressVector)>(*this, operations())
+                   : reliable::install_posts<sizeof(mlx5::ShortAddressVector)>(*this, operations());
+}
+
+DcInterface::~DcInterface() { destroy_all_endpoints(); }
+
+void DcInterface::describe(uct_iface_attr_t& attributes) const noexcept {
+  ReliableInterface::describe(attributes);
+  attributes.overhead = 20e-9;
+  attributes.latency.c += 60e-9;  // the adapter connects for each message
+}
+
+Endpoint& DcInterface::create_endpoint(const uct_ep_params_t& params) { return add_endpoint(no_queue_, peer_of(params)); }
+
+void DcInterface::halt(Endpoint& ep, OperationList& lost) {
+  SendQueue& queue = *ep.queue;
+  if (&queue == &no_queue_) {
+    return;
+  }
+  // Restarting an initiator is slow, but only stopping it keeps the adapter out of the user's memory.
+  if (queue.is_stopped || !queue.is_idle()) {
+    ReliableInterface::halt(ep, lost);
+  }
+  take_back(queue);
+  wants_housekeeping_ = true;
+  agenda.add(Agenda::kWork);
+}
+
+void DcInterface::dispose(Endpoint& ep) { ep.~Endpoint(); }
+
+void DcInterface::on_qp_event(const AsyncEvent& event) {
+  // A target carries on after a peer's bad request.
+  if (event.qpn == target_.number() && event.type == IBV_EVENT_QP_FATAL) {
+    die(diag::Cause::of_event(event.type));
+  } else {
+    ReliableInterface::on_qp_event(event);
+  }
+}
+
+unsigned DcInterface::housekeep() {
+  wants_housekeeping_ = false;
+  if (std::exchange(has_stopped_queue_, false)) {
+    for (Initiator& initiator : initiators_) {
+      // A doomed owner still needs it to tell why.
+      if (initiator.is_stopped && (initiator.owner == nullptr || !initiator.owner->is_doomed) && try_restart(initiator)) {
+        take_back(initiator);
+      }
+      has_stopped_queue_ |= initiator.is_stopped;
+    }
+  }
+  serve_waiters();
+  wants_housekeeping_ = has_stopped_queue_ || !waiters_.empty();
+  return 0;
+}
+
+}  // namespace belfry::transport::dc

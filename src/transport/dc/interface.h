@@ -1,0 +1,72 @@
+// dc_belfry: endpoints borrow a DC initiator while they have work in flight, and keep it until another needs it.
+// An initiator serves one endpoint at a time, so a dead peer holds up nobody else.
+#pragma once
+
+#include <deque>
+
+#include "transport/reliable/interface.h"
+
+namespace belfry::transport::dc {
+
+class DcInterface final : public reliable::ReliableInterface {
+ public:
+  explicit DcInterface(const ucx::Opening& opening);
+  DcInterface(const DcInterface&) = delete;
+  DcInterface& operator=(const DcInterface&) = delete;
+  ~DcInterface() override;
+
+  void describe(uct_iface_attr_t& attributes) const noexcept override;
+
+ private:
+  struct Initiator : SendQueue {
+    using SendQueue::SendQueue;
+
+    unsigned turns = 0;  // careful posts since its owner got it
+  };
+
+  // A target does not know its senders, so a request says where the grant is to go.
+  struct GrantRequest {
+    PeerAddress sender;
+    mlx5::Be32 endpoint;
+  };
+
+  struct OwedGrant {
+    PeerRef peer;
+    mlx5::Be32 endpoint;
+  };
+
+  Endpoint& create_endpoint(const uct_ep_params_t& params) override;
+  void halt(Endpoint& ep, OperationList& lost) override;
+  void dispose(Endpoint& ep) override;
+  unsigned housekeep() override;
+  void on_qp_event(const AsyncEvent& event) override;
+
+  // initiators.cc
+  bool has_queue(Endpoint& ep) override;
+  void wait(Endpoint& ep) override;
+  Initiator* find_initiator();
+  Initiator& add_initiator();
+  void lend(Initiator& initiator, Endpoint& ep);
+  void take_back(SendQueue& initiator);
+  void serve_waiters();
+
+  // grants.cc
+  void request_grant(Endpoint& ep, mlx5::Control& message) override;
+  void probe_starved(Endpoint& ep) override { post_request(ep, mlx5::kSignalled); }
+  void on_control(const mlx5::Cqe& cqe) override;
+  void send_owed(Endpoint& ep) override;
+  void post_request(Endpoint& ep, uint8_t flags);
+  void send_grants();
+
+  size_t max_initiators_;
+  SendQueue no_queue_;  // always closed, and always idle
+  verbs::QueuePair target_;
+  std::deque<Initiator> initiators_;
+  size_t next_initiator_ = 0;
+  unsigned contention_ = 0;  // posts left until initiators are no longer taken to be scarce
+  List<Endpoint, Scheduled> waiters_;
+  Endpoint granter_{handle(), no_queue_};  // leads to each of those peers in turn
+  std::deque<OwedGrant> owed_grants_;
+};
+
+}  // namespace belfry::transport::dc

@@ -1,0 +1,52 @@
+#include "transport/memory/key_ledger.h"
+
+namespace belfry::transport {
+namespace {
+
+// Keys are unique only within a device.
+uint64_t name_of(const verbs::Device& device, uint32_t key) {
+  return std::hash<std::string>()(device.name()) << 32 | key;
+}
+
+}  // namespace
+
+KeyLedger& KeyLedger::instance() {
+  static auto* const ledger = new KeyLedger;  // other exit handlers still deregister memory
+  return *ledger;
+}
+
+void KeyLedger::add(const verbs::Device& device, const ibv_mr& region, unsigned access) {
+  const std::lock_guard lock(mutex_);
+  live_[name_of(device, region.lkey)] = {.state = diag::KeyState::kLive,
+                                         .address = reinterpret_cast<uintptr_t>(region.addr),
+                                         .length = region.length,
+                                         .access = access};
+}
+
+void KeyLedger::remove(const verbs::Device& device, uint32_t key) noexcept {
+  const std::lock_guard lock(mutex_);
+  if (const auto entry = live_.extract(name_of(device, key))) {
+    const size_t place = removals_++ % kRemembered;
+    removed_.resize(std::max(removed_.size(), place + 1));
+    removed_[place] = {entry.key(), entry.mapped()};
+  }
+}
+
+std::optional<diag::KeyFacts> KeyLedger::facts(const verbs::Device& device, uint32_t key, uint64_t moment) const {
+  const std::lock_guard lock(mutex_);
+  const uint64_t name = name_of(device, key);
+  if (const auto found = live_.find(name); found != live_.end()) {
+    return found->second;
+  }
+  for (uint64_t n = removals_; n > removals_ - removed_.size(); --n) {
+    const Removed& entry = removed_[(n - 1) % kRemembered];
+    if (entry.name == name) {
+      diag::KeyFacts facts = entry.facts;
+      facts.state = n <= moment ? diag::KeyState::kDeregistered : diag::KeyState::kLive;
+      return facts;
+    }
+  }
+  return removals_ <= kRemembered ? std::optional(diag::KeyFacts{}) : std::nullopt;
+}
+
+}  // namespace belfry::transport

@@ -1,0 +1,192 @@
+// Set-up, progress on both threads, and failures of the QP.
+#include "transport/ud/interface.h"
+
+#include <fmt/format.h>
+
+#include "diag/event.h"
+#include "diag/report.h"
+#include "transport/base/poll.h"
+#include "transport/ud/messages.h"
+
+namespace belfry::transport::ud {
+namespace {
+
+constexpr unsigned kFirstReceives = 512;
+constexpr unsigned kPollsPerClock = 64;
+
+const UdConfig& config_of(const ucx::Opening& opening) {
+  return validated(reinterpret_cast<const UdConfig&>(opening.config));
+}
+
+template <size_t kVectorSize>
+void install_posts(const Interface& interface, uct_iface_ops_t& ops) {
+  install<kVectorSize, AmInline<ShortArguments>>(interface, ops.ep_am_short);
+  install<kVectorSize, AmInline<ShortIovArguments>>(interface, ops.ep_am_short_iov);
+  install<kVectorSize, AmBcopy>(interface, ops.ep_am_bcopy);
+  install<kVectorSize, AmZcopy>(interface, ops.ep_am_zcopy);
+}
+
+}  // namespace
+
+UdInterface::UdInterface(const ucx::Opening& opening)
+    : Interface(opening, config_of(opening).ib,
+                {.kind = verbs::QpKind::kUd,
+                 .endpoint_size = sizeof(UdEndpoint),
+                 .wire_prefix = sizeof(StreamId),
+                 .receive_prefix = kPrefix,
+                 .first_receives = kFirstReceives,
+                 .is_async = true}),
+      config_(config_of(opening)),
+      queue_(verbs::QpKind::kUd, qp_setup_) {
+  add_queue(queue_);
+  tracer.qp(*queue_.qp, "created");
+  own_address_ = address_of(*queue_.qp);
+  nobody_.stream = random_();
+
+  uct_iface_ops_t& ops = operations();
+  port.is_global() ? install_posts<sizeof(mlx5::AddressVector)>(*this, ops)
+                   : install_posts<sizeof(mlx5::ShortAddressVector)>(*this, ops);
+  ops.iface_progress = progress;
+  // Messages are delivered in order, and there is nothing else.
+  ops.ep_fence = [](uct_ep_h, unsigned) { return UCS_OK; };
+  ops.iface_fence = [](uct_iface_h, unsigned) { return UCS_OK; };
+  timer_.emplace(Seconds(config_.async_tick), &lock, [this] { on_async_tick(); });
+}
+
+UdInterface::~UdInterface() {
+  timer_.reset();
+  destroy_all_endpoints();
+}
+
+void UdInterface::describe(uct_iface_attr_t& attributes) const noexcept {
+  Interface::describe(attributes);
+  attributes.cap.flags |= UCT_IFACE_FLAG_CB_ASYNC;
+  attributes.overhead = 40e-9;
+  attributes.latency.c += 30e-9;
+}
+
+void UdInterface::add_timer_settings(diag::Report& report) const {
+  report.peer_timeout = {.limit = Seconds(config_.timeout), .setting = "UCX_UD_TIMEOUT", .retransmits = failed_retransmits_};
+}
+
+void UdInterface::describe_work(const Endpoint& ep, control::PeerStatus& status) const {
+  const auto& sender = static_cast<const UdEndpoint&>(ep);
+  status.outstanding = sender.in_flight();
+  if (const Operation* oldest = sender.window.front(); oldest != nullptr && status.outstanding != 0) {
+    status.oldest = fmt::format("SEND psn {} [len {}], after {} retransmissions", sender.acked, oldest->length,
+                                sender.retransmits);
+  }
+}
+
+Endpoint& UdInterface::create_endpoint(const uct_ep_params_t& params) {
+  const PeerRef peer = peer_of(params);
+  const auto entry = outbound_.emplace(random_(), nullptr).first;
+  try {
+    entry->second = &make_endpoint<UdEndpoint>(queue_, peer);
+  } catch (const std::exception&) {
+    outbound_.erase(entry);
+    throw;
+  }
+  UdEndpoint& ep = *entry->second;
+  ep.stream = entry->first;
+  ep.window_size = std::max(config_.window / 2, 2U);
+  ep.max_payload = verbs::mtu_bytes(static_cast<ibv_mtu>(peer->address.device.mtu)) - sizeof(StreamId);
+  return ep;
+}
+
+void UdInterface::dispose(Endpoint& ep) {
+  auto& sender = static_cast<UdEndpoint&>(ep);
+  outbound_.erase(sender.stream);
+  sender.~UdEndpoint();
+}
+
+// It looks without the lock. What the async thread changes meanwhile, the next call sees.
+[[gnu::no_sanitize("thread")]] unsigned UdInterface::progress(uct_iface_h iface) noexcept {
+  auto& self = of<UdInterface>(iface);
+  if (++self.polls_ % kPollsPerClock == 0 && (!self.unacknowledged_.empty() || !self.ack_soon_.empty()) &&
+      Clock::now() >= self.next_scan_) [[unlikely]] {
+    const std::lock_guard guard(self.lock);
+    self.wants_clock_ = true;
+    self.agenda.add(Agenda::kWork);
+  }
+  const bool is_due = !self.agenda.is_empty() || self.mailbox.has_mail() || self.cq.ring.has_entry();
+  return is_due ? progress_under_lock<UdInterface>(iface) : 0;
+}
+
+[[gnu::no_sanitize("thread")]] void UdInterface::on_async_tick() {
+  const bool application_is_away = std::exchange(polls_at_async_tick_, polls_) == polls_;
+  if (tx.depth() != 0 || is_dead()) {
+    return;
+  }
+  is_async_pass = true;
+  flowing_ = &nobody_;
+  wants_clock_ = true;
+  agenda.add(Agenda::kWork);
+  if (application_is_away) {
+    // As many batches as the CQ could hold when we came.
+    unsigned batches = cq.ring.entries() / max_poll + 1;
+    while (run_pass<UdInterface, true>(*this) >= max_poll && --batches != 0) {
+    }
+  } else {
+    tx.begin_pass();
+    run_agenda();
+    tx.end_pass();
+  }
+  is_async_pass = false;
+  mlx5::flush_register_writes();  // the next post may come from another core
+  if (agenda.has(Agenda::kWork)) {
+    mailbox.wake();
+  }
+}
+
+unsigned UdInterface::housekeep() {
+  if (queue_.is_stopped && !is_dead()) {
+    is_async_pass ? agenda.add(Agenda::kWork) : static_cast<void>(try_restart(queue_));
+  }
+  if (std::exchange(wants_clock_, false)) {
+    scan(Clock::now());
+  }
+  send_acks();
+  wants_housekeeping_ = queue_.is_stopped || !ack_now_.empty();
+  retire(queue_);
+  if (has_unretired_ && is_async_pass) {
+    agenda.add(Agenda::kWork);
+  } else if (std::exchange(has_unretired_, false)) {
+    unacknowledged_.for_each([&](UdEndpoint& ep) { retire_window(ep); });
+  }
+  return deliver_accepted();
+}
+
+// Only the endpoint whose packet it was fails. What else is flushed is sent again once the QP has restarted.
+void UdInterface::on_send_error(SendQueue& queue, Failure& failure) {
+  queue.is_broken = true;
+  tx.signal_tail(queue);
+  const uint16_t index = failure.cqe->wqe_counter.get();
+  const diag::SendRing ring = readable_ring(queue, port);
+  const diag::SendWqe wqe = diag::decode_send_wqe(ring, index);
+  StreamId stream = 0;
+  if (!wqe.pieces.empty()) {
+    diag::copy_inline(ring, wqe.pieces.front(), std::as_writable_bytes(std::span(&stream, 1)));
+  }
+  const uint32_t word = wqe.control.immediate.get();
+  const bool is_ack = header::is(word, header::Kind::kAck) || header::is(word, header::Kind::kBusy);
+  const auto sender = is_ack ? outbound_.end() : outbound_.find(stream);
+  if (sender != outbound_.end() && !sender->second->has_failed()) {
+    fail(*sender->second, failure);
+  } else if (!queue.event) {
+    report(*this, failure, true);
+  }
+}
+
+void UdInterface::on_qp_event(const AsyncEvent& event) {
+  if (diag::event_info(event.type).fatal) {
+    queue_.event = event.type;
+    stop(queue_);
+    fail_all(diag::Cause::of_event(event.type));
+  } else if (const auto state = queue_.qp->query(); state && state->qp_state == IBV_QPS_ERR && !queue_.is_stopped) {
+    stop(queue_);  // after a receive error, which no send may come to notice
+    queue_.is_broken = true;
+  }
+}
+
+}  // namespace belfry::transport::ud

@@ -1,0 +1,77 @@
+#include "ucx/async.h"
+
+#include <ucs/time/time_def.h>
+
+#include <algorithm>
+#include <array>
+#include <atomic>
+
+#include "ucx/abi.h"
+#include "ucx/boundary.h"
+
+extern "C" double ucs_get_cpu_clocks_per_sec();
+
+namespace belfry::ucx {
+namespace {
+
+// The mode follows the lock, whose size depends on whether UCX was built with assertions. A context for
+// polling has nothing but zeros before it.
+size_t find_mode_word() {
+  alignas(16) std::array<unsigned, 128> context{};
+  check(abi::ucs_async_context_init(context.data(), UCS_ASYNC_MODE_POLL), "ucs_async_context_init");
+  const auto word = std::find(context.begin(), context.end(), UCS_ASYNC_MODE_POLL) - context.begin();
+  abi::ucs_async_context_cleanup(context.data());
+  return word;
+}
+
+ucs_async_mode_t mode_of(const ucs_async_context_t* context) {
+  static const size_t word = find_mode_word();
+  return static_cast<ucs_async_mode_t>(reinterpret_cast<const unsigned*>(context)[word]);
+}
+
+}  // namespace
+
+AsyncLock::AsyncLock(ucs_async_context_t* context)
+    : state_(reinterpret_cast<State*>(context)), mode_(mode_of(context)) {}
+
+void AsyncLock::lock_otherwise() {
+  if (mode_ == UCS_ASYNC_MODE_THREAD_MUTEX) {
+    pthread_mutex_lock(&state_->mutex);
+  } else {
+    ++(mode_ == UCS_ASYNC_MODE_SIGNAL ? state_->signal.block_count : state_->poll_block);
+    std::atomic_signal_fence(std::memory_order_seq_cst);
+  }
+}
+
+void AsyncLock::unlock_otherwise() {
+  if (mode_ == UCS_ASYNC_MODE_THREAD_MUTEX) {
+    pthread_mutex_unlock(&state_->mutex);
+  } else {
+    std::atomic_signal_fence(std::memory_order_seq_cst);
+    --(mode_ == UCS_ASYNC_MODE_SIGNAL ? state_->signal.block_count : state_->poll_block);
+  }
+}
+
+AsyncHandler::AsyncHandler(int readable_fd, std::function<void()> callback)
+    : callback_(std::move(callback)), id_(readable_fd) {
+  check(ucs_async_set_event_handler(UCS_ASYNC_MODE_THREAD_SPINLOCK, readable_fd, UCS_EVENT_SET_EVREAD, call,
+                                    this, nullptr),
+        "ucs_async_set_event_handler");
+}
+
+AsyncHandler::AsyncHandler(std::chrono::duration<double> period, const AsyncLock* lock,
+                           std::function<void()> callback)
+    : callback_(std::move(callback)), id_(-1) {
+  const auto ticks = static_cast<ucs_time_t>(period.count() * ucs_get_cpu_clocks_per_sec());
+  check(ucs_async_add_timer(lock != nullptr ? lock->mode() : UCS_ASYNC_MODE_THREAD_SPINLOCK, ticks, call, this,
+                            lock != nullptr ? lock->context() : nullptr, &id_),
+        "ucs_async_add_timer");
+}
+
+AsyncHandler::~AsyncHandler() { ucs_async_remove_handler(id_, 1); }
+
+void AsyncHandler::call(int /*id*/, ucs_event_set_types_t /*events*/, void* self) {
+  guarded("belfry", [&] { static_cast<AsyncHandler*>(self)->callback_(); });
+}
+
+}  // namespace belfry::ucx

@@ -1,0 +1,33 @@
+// UCX's log, at every level. Packaged UCX compiles out the levels above debug, so those are tested here and
+// written as debug.
+#pragma once
+
+#include <ucs/config/global_opts.h>
+
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+
+namespace belfry::ucx {
+
+inline ucs_log_level_t log_level() { return ucs_global_opts.log_component.log_level; }
+inline void set_log_level(ucs_log_level_t level) { ucs_global_opts.log_component.log_level = level; }
+inline bool logs(ucs_log_level_t level) { return level <= log_level(); }
+
+const char* level_name(ucs_log_level_t level);
+std::optional<ucs_log_level_t> parse_level(std::string_view name);
+
+struct SourceLine {
+  const char* file;
+  unsigned line;
+};
+
+void log(ucs_log_level_t level, std::string_view text,
+         SourceLine where = {__builtin_FILE(), __builtin_LINE()}) noexcept;
+
+// Ends the process as UCX does, with whatever UCX_HANDLE_ERRORS asks for.
+[[noreturn]] void fatal(std::span<const std::string> lines,
+                        SourceLine where = {__builtin_FILE(), __builtin_LINE()});
+
+}  // namespace belfry::ucx
