@@ -1,6 +1,6 @@
 # One Makefile for the tree; each folder lists its own files in its Module.am.
 
-AM_CPPFLAGS = -I$(srcdir)/src -DFMT_HEADER_ONLY
+AM_CPPFLAGS = -I$(srcdir)/src
 AM_CXXFLAGS = -Wall -Wextra $(WERROR) -fPIC -fvisibility=hidden -fvisibility-inlines-hidden -pthread
 
 # The build tree has the layout of an installation, bin/ beside lib/belfry/, so the command finds its
@@ -31,6 +31,7 @@ doc_DATA = README.md
 manualdir = $(docdir)/docs
 manual_DATA = $(wildcard $(srcdir)/docs/*.*)
 
+include src/format/Module.am
 include src/mlx5/Module.am
 include src/diag/Module.am
 include src/explain/Module.am

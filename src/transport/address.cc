@@ -1,6 +1,6 @@
 #include "transport/address.h"
 
-#include <fmt/format.h>
+#include <fmt/core.h>
 
 extern "C" {
 #include <ucs/algorithm/crc.h>

@@ -1,6 +1,6 @@
 #include "transport/domain.h"
 
-#include <fmt/format.h>
+#include <fmt/core.h>
 
 #include "diag/event.h"
 #include "diag/report.h"

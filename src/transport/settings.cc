@@ -1,6 +1,6 @@
 #include "transport/settings.h"
 
-#include <fmt/format.h>
+#include <fmt/core.h>
 #include <ucs/sys/string.h>
 
 #include <algorithm>

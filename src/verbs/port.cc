@@ -1,6 +1,6 @@
 #include "verbs/port.h"
 
-#include <fmt/format.h>
+#include <fmt/core.h>
 #include <infiniband/mlx5dv.h>
 
 #include <algorithm>

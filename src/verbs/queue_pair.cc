@@ -1,6 +1,6 @@
 #include "verbs/queue_pair.h"
 
-#include <fmt/format.h>
+#include <fmt/core.h>
 #include <infiniband/mlx5dv.h>
 
 #include <array>

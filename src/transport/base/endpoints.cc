@@ -1,5 +1,5 @@
 // Addresses, and the making and destroying of endpoints.
-#include <fmt/format.h>
+#include <fmt/core.h>
 
 #include "diag/text.h"
 #include "transport/base/interface.h"
@@ -114,6 +114,10 @@ ucs_status_t Interface::create(const uct_ep_params_t& params, uct_ep_h& handle) 
     handle = &create_endpoint(params);
   });
 }
+
+// Not inlined, or GCC takes the link to a local for a dangling one.
+[[gnu::noinline]] Interface::Watch::Watch(Interface& interface, Endpoint& ep)
+    : interface_(interface), ep_(&ep), outer_(std::exchange(interface.watch_, this)) {}
 
 void Interface::destroy(Endpoint& ep) {
   tx.ring_deferred();

@@ -134,7 +134,7 @@ void Interface::fail(Endpoint& ep, Failure& failure) {
   const ucs_status_t status = status_of(diag::classify(failure.cause).status);
   failure.queue = ep.queue;
   failure.peer = ep.peer;
-  failure.ever_worked = ep.has_worked;
+  failure.ever_worked = static_cast<bool>(ep.has_worked);
   failure.key_moment = KeyLedger::instance().now();
   ++counters.failed_endpoints;
   ++reports_in_progress_;

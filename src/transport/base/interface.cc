@@ -1,7 +1,7 @@
 // Opening, describing, arming and closing an interface.
 #include "transport/base/interface.h"
 
-#include <fmt/format.h>
+#include <fmt/core.h>
 
 #include <bit>
 #include <random>

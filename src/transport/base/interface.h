@@ -129,9 +129,7 @@ class Interface : public ucx::Interface {
   // Notices when a callback destroys an endpoint.
   class Watch {
    public:
-    Watch(Interface& interface, Endpoint& ep) : interface_(interface), ep_(&ep), outer_(interface.watch_) {
-      interface.watch_ = this;
-    }
+    Watch(Interface& interface, Endpoint& ep);
     Watch(const Watch&) = delete;
     Watch& operator=(const Watch&) = delete;
     ~Watch() { interface_.watch_ = outer_; }

@@ -2,7 +2,9 @@
 // somebody keeps it.
 #pragma once
 
-#include <uct/api/tl.h>
+#include <uct/api/uct.h>
+
+#include <utility>
 
 #include "transport/memory/pool.h"
 #include "verbs/queues.h"

@@ -1,6 +1,6 @@
 #include "transport/memory/pool.h"
 
-#include <fmt/format.h>
+#include <fmt/core.h>
 
 #include <algorithm>
 

@@ -1,6 +1,6 @@
 #include "transport/memory/registration.h"
 
-#include <fmt/format.h>
+#include <fmt/core.h>
 
 #include "transport/memory/key_ledger.h"
 

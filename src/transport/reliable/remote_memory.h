@@ -118,7 +118,7 @@ struct Atomic {
   static constexpr Traffic kTraffic = Traffic::kMemory;
   static constexpr bool kIs64 = sizeof(T) == sizeof(uint64_t);
 
-  uct_atomic_op_t operation;
+  unsigned operation;  // uct_atomic_op_t
   T value;
   T compare;
   Remote remote;
@@ -177,13 +177,13 @@ struct Atomic {
 template <typename T>
 struct AtomicPost : Atomic<T> {
   AtomicPost(unsigned opcode, T operand, uint64_t address, uct_rkey_t key)
-      : Atomic<T>{static_cast<uct_atomic_op_t>(std::min<unsigned>(opcode, UCT_ATOMIC_OP_LAST)), operand, 0, {address, key},
+      : Atomic<T>{opcode, operand, 0, {address, key},
                   nullptr, nullptr} {}
 };
 
 template <typename T>
 struct AtomicFetch : Atomic<T> {
-  AtomicFetch(uct_atomic_op_t opcode, T operand, T* old, uint64_t address, uct_rkey_t key, uct_completion_t* done)
+  AtomicFetch(unsigned opcode, T operand, T* old, uint64_t address, uct_rkey_t key, uct_completion_t* done)
       : Atomic<T>{opcode, operand, 0, {address, key}, old, done} {}
 };
 

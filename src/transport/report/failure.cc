@@ -1,6 +1,6 @@
 #include "transport/report/failure.h"
 
-#include <fmt/format.h>
+#include <fmt/core.h>
 #include <unistd.h>
 
 #include <algorithm>

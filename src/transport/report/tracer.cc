@@ -1,6 +1,6 @@
 #include "transport/report/tracer.h"
 
-#include <fmt/format.h>
+#include <fmt/core.h>
 
 #include <vector>
 

@@ -1,7 +1,7 @@
 // Set-up, progress on both threads, and failures of the QP.
 #include "transport/ud/interface.h"
 
-#include <fmt/format.h>
+#include <fmt/core.h>
 
 #include "diag/event.h"
 #include "diag/report.h"
