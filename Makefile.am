@@ -8,6 +8,14 @@ AM_CXXFLAGS = -Wall -Wextra $(WERROR) -fPIC -fvisibility=hidden -fvisibility-inl
 moduledir = $(exec_prefix)/lib/belfry
 module_link_flags = -shared -Wl,--no-undefined -Wl,--as-needed -Wl,--exclude-libs,ALL
 
+# src/DIR/NAME.unit.cc includes the sources among $(src_DIR_NAME_unit).
+# Compiled together, small files share the cost of their headers and can be inlined into each other.
+# Each still compiles by itself.
+%.unit.cc: Makefile
+	@$(MKDIR_P) $(@D)
+	$(AM_V_GEN)printf '#include "%s"\n' $(patsubst src/%,%,$(filter %.cc,$($(subst /,_,$*)_unit))) > $@
+.PRECIOUS: %.unit.cc
+
 test_cppflags = $(AM_CPPFLAGS) -I$(srcdir)/test
 test_libs = -lgmock -lgtest_main -lgtest
 

@@ -76,14 +76,17 @@ QueueAddress read_queue_address(const void* bytes, uint8_t expected_kind) {
 }
 
 std::optional<std::string> obstacle(const DeviceAddress& own, const DeviceAddress& remote) {
-  const auto gids = [&] { return verbs::to_string(own.gid) + " here, " + verbs::to_string(remote.gid) + " there"; };
+  const auto gids = [&] {
+    return verbs::to_string(own.gid) + " here, " + verbs::to_string(remote.gid) + " there";
+  };
   if (own.link != remote.link) {
     return fmt::format("this port uses {} and the peer's {}; on RoCE, UCX_IB_GID_INDEX chooses the version",
                        verbs::to_string(own.link), verbs::to_string(remote.link));
   }
   const uint16_t own_key = own.pkey.get();
   const uint16_t remote_key = remote.pkey.get();
-  if (((own_key ^ remote_key) & ~verbs::kFullMember) != 0 || ((own_key | remote_key) & verbs::kFullMember) == 0) {
+  if (((own_key ^ remote_key) & ~verbs::kFullMember) != 0 ||
+      ((own_key | remote_key) & verbs::kFullMember) == 0) {
     return fmt::format("P_Keys {:#x} here and {:#x} there do not admit each other; see UCX_IB_PKEY", own_key,
                        remote_key);
   }

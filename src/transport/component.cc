@@ -7,7 +7,9 @@
 namespace belfry::transport {
 namespace {
 
-std::vector<std::string> all_ports(ucx::MemoryDomain& domain) { return static_cast<Domain&>(domain).usable_ports(); }
+std::vector<std::string> all_ports(ucx::MemoryDomain& domain) {
+  return static_cast<Domain&>(domain).usable_ports();
+}
 
 std::vector<std::string> dc_ports(ucx::MemoryDomain& domain) {
   return static_cast<Domain&>(domain).device().has_dc() ? all_ports(domain) : std::vector<std::string>();

@@ -28,10 +28,11 @@ Domain::Domain(const std::string& name, const DomainConfig& config)
   if (ucx::logs(UCS_LOG_LEVEL_DEBUG)) {
     const ibv_device_attr& attributes = device_.attributes();
     ucx::log(UCS_LOG_LEVEL_DEBUG,
-             fmt::format("opened {}: part {:#x}, firmware {}, {} ports, atomics {}, masked atomics {}, DC {}, "
-                         "registration cache {}",
-                         name, attributes.vendor_part_id, attributes.fw_ver, attributes.phys_port_cnt,
-                         device_.has_atomics(), device_.has_masked_atomics(), device_.has_dc(), cache_ != nullptr));
+             fmt::format(
+                 "opened {}: part {:#x}, firmware {}, {} ports, atomics {}, masked atomics {}, DC {}, "
+                 "registration cache {}",
+                 name, attributes.vendor_part_id, attributes.fw_ver, attributes.phys_port_cnt,
+                 device_.has_atomics(), device_.has_masked_atomics(), device_.has_dc(), cache_ != nullptr));
   }
 }
 
@@ -42,13 +43,15 @@ std::vector<std::string> Domain::usable_ports() const {
     const bool is_active = attributes.state == IBV_PORT_ACTIVE;
     // An Ethernet port is active even while its interface is down and it has no address.
     ibv_gid_entry first{};
-    const bool has_gid = is_active && (ibv_query_gid_ex(device_.context(), port, 0, &first, 0) == 0 ||
-                                       !verbs::read_gid_table(device_.context(), port, attributes.gid_tbl_len).empty());
+    const bool has_gid =
+        is_active && (ibv_query_gid_ex(device_.context(), port, 0, &first, 0) == 0 ||
+                      !verbs::read_gid_table(device_.context(), port, attributes.gid_tbl_len).empty());
     if (has_gid) {
       names.push_back(fmt::format("{}:{}", name(), port));
     } else {
-      ucx::log(UCS_LOG_LEVEL_DEBUG, fmt::format("skipping {}:{}: {}", name(), port,
-                                                is_active ? "it has no GID" : ibv_port_state_str(attributes.state)));
+      ucx::log(UCS_LOG_LEVEL_DEBUG,
+               fmt::format("skipping {}:{}: {}", name(), port,
+                           is_active ? "it has no GID" : ibv_port_state_str(attributes.state)));
     }
   }
   return names;
@@ -67,7 +70,8 @@ uint32_t Domain::flush_key() {
   const std::lock_guard lock(mutex_);
   if (!flush_region_) {
     flush_region_.reset(verbs::created(
-        ibv_reg_mr_iova(device_.pd(), flush_page.data(), sizeof(uint64_t), 0, IBV_ACCESS_REMOTE_READ), "ibv_reg_mr"));
+        ibv_reg_mr_iova(device_.pd(), flush_page.data(), sizeof(uint64_t), 0, IBV_ACCESS_REMOTE_READ),
+        "ibv_reg_mr"));
   }
   return flush_region_->rkey;
 }
@@ -148,7 +152,8 @@ uct_mem_h Domain::register_memory(void* address, size_t length, unsigned flags) 
   auto handle = std::make_unique<MemoryHandle>();
   const auto acquire = [&](bool writable) {
     return cache_ ? cache_->acquire(address, length, writable)
-                  : ucx::RegistrationCache::Use{.entry = nullptr, .registration = pin(address, length, writable)};
+                  : ucx::RegistrationCache::Use{.entry = nullptr,
+                                                .registration = pin(address, length, writable)};
   };
   constexpr unsigned kWrites =
       UCT_MD_MEM_ACCESS_LOCAL_WRITE | UCT_MD_MEM_ACCESS_REMOTE_PUT | UCT_MD_MEM_ACCESS_REMOTE_ATOMIC;

@@ -43,7 +43,8 @@ void Process::add(Interface& interface) {
   const std::lock_guard lock(mutex_);
   interfaces_.push_back(&interface);
   if (!services_.server) {
-    ucx::guarded("no control socket for 'belfry stat'", [&] { start_server(); }, UCS_LOG_LEVEL_DIAG);
+    ucx::guarded(
+        "no control socket for 'belfry stat'", [&] { start_server(); }, UCS_LOG_LEVEL_DIAG);
   }
 }
 
@@ -51,7 +52,8 @@ void Process::start_server() {
   auto server = std::make_unique<control::Server>(
       control::Handlers{.status = [this] { return status(); },
                         .set_log_level = [this](std::string_view name) { return set_log_level(name); }});
-  services_.requests = std::make_unique<ucx::AsyncHandler>(server->fd(), [at = server.get()] { at->serve(); });
+  services_.requests =
+      std::make_unique<ucx::AsyncHandler>(server->fd(), [at = server.get()] { at->serve(); });
   services_.server = std::move(server);
 }
 
@@ -78,8 +80,8 @@ bool Process::admit_report(const diag::Cause& cause, const diag::Process& peer, 
     return true;
   }
   if (!services_.summaries) {
-    services_.summaries =
-        std::make_unique<ucx::AsyncHandler>(std::chrono::milliseconds(250), nullptr, [this] { print_summaries(now()); });
+    services_.summaries = std::make_unique<ucx::AsyncHandler>(std::chrono::milliseconds(250), nullptr,
+                                                              [this] { print_summaries(now()); });
   }
   return false;
 }

@@ -1,5 +1,5 @@
-// What a process has once, however many interfaces it opens: the control socket, the limit on reports, and the
-// things to do before it ends.
+// What a process has once, however many interfaces it opens: the control socket, the limit on reports, and
+// the things to do before it ends.
 #pragma once
 
 #include <memory>

@@ -63,15 +63,16 @@ verbs::RetryPolicy retry_policy(const ReliableConfig& config, const verbs::Devic
       .retries = static_cast<uint8_t>(within("RC_RETRY_COUNT", config.retry_count, 0, 7)),
       .rnr_timer = verbs::encode_rnr_timer(within("RC_RNR_TIMEOUT", config.rnr_timeout, 0, kForever)),
       .rnr_retries = static_cast<uint8_t>(within("RC_RNR_RETRY_COUNT", config.rnr_retry_count, 0, 7)),
-      .reads_in_flight =
-          static_cast<uint8_t>(within("RC_MAX_RD_ATOMIC", or_default(config.max_reads, most_reads), 1, most_reads)),
+      .reads_in_flight = static_cast<uint8_t>(
+          within("RC_MAX_RD_ATOMIC", or_default(config.max_reads, most_reads), 1, most_reads)),
   };
 }
 
 verbs::PortWishes port_wishes(const IbConfig& config) {
   verbs::PortWishes wishes{
       .service_level = static_cast<uint8_t>(within("IB_SL", or_default(config.service_level, 0), 0, 15)),
-      .traffic_class = static_cast<uint8_t>(within("IB_TRAFFIC_CLASS", or_default(config.traffic_class, 0), 0, 255)),
+      .traffic_class =
+          static_cast<uint8_t>(within("IB_TRAFFIC_CLASS", or_default(config.traffic_class, 0), 0, 255)),
       .hop_limit = static_cast<uint8_t>(within("IB_HOP_LIMIT", config.hop_limit, 0, 255)),
       .force_global = config.is_global != 0,
   };

@@ -135,6 +135,7 @@ struct ConnectedParams {
 // The operation tables. An entry that Belfry refuses has the type Refusal, whatever its arguments are.
 
 using Refusal = ucs_status_t (*)();
+inline ucs_status_t unsupported() { return UCS_ERR_UNSUPPORTED; }
 
 struct MdOps {
   void (*close)(uct_md_h);
@@ -301,7 +302,8 @@ void uct_tl_register(Component* component, Transport* transport);
 
 ucs_status_t ucs_async_context_init(void* context, ucs_async_mode_t mode);
 void ucs_async_context_cleanup(void* context);
-[[noreturn]] void ucs_fatal_error_message(const char* file, unsigned line, const char* function, char* message);
+[[noreturn]] void ucs_fatal_error_message(const char* file, unsigned line, const char* function,
+                                          char* message);
 }
 
 }  // namespace belfry::ucx::abi

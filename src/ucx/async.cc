@@ -63,8 +63,8 @@ AsyncHandler::AsyncHandler(std::chrono::duration<double> period, const AsyncLock
                            std::function<void()> callback)
     : callback_(std::move(callback)), id_(-1) {
   const auto ticks = static_cast<ucs_time_t>(period.count() * ucs_get_cpu_clocks_per_sec());
-  check(ucs_async_add_timer(lock != nullptr ? lock->mode() : UCS_ASYNC_MODE_THREAD_SPINLOCK, ticks, call, this,
-                            lock != nullptr ? lock->context() : nullptr, &id_),
+  check(ucs_async_add_timer(lock != nullptr ? lock->mode() : UCS_ASYNC_MODE_THREAD_SPINLOCK, ticks, call,
+                            this, lock != nullptr ? lock->context() : nullptr, &id_),
         "ucs_async_add_timer");
 }
 

@@ -36,7 +36,8 @@ void check(ucs_status_t status, const char* call) {
 ucs_status_t absorb_exception(std::string_view subject, ucs_log_level_t level) noexcept {
   const auto tell = [&](const char* what, ucs_status_t status) {
     std::array<char, 1024> line{};  // the heap may be what failed
-    std::snprintf(line.data(), line.size(), "%.*s: %s", static_cast<int>(subject.size()), subject.data(), what);
+    std::snprintf(line.data(), line.size(), "%.*s: %s", static_cast<int>(subject.size()), subject.data(),
+                  what);
     log(level, line.data());
     return status;
   };

@@ -10,7 +10,7 @@
 namespace belfry::ucx {
 namespace {
 
-ucs_status_t unsupported() { return UCS_ERR_UNSUPPORTED; }
+using abi::unsupported;
 
 ucs_status_t estimate(uct_iface_h iface, abi::PerfAttributes* perf) {
   using Perf = abi::PerfAttributes;
@@ -54,9 +54,10 @@ int is_reachable(uct_iface_h iface, const abi::ReachableParams* params) {
   const bool same_device = false;
 #endif
   try {
-    Interface::of(iface).require_reachable({.device = has(Params::kDevice) ? params->device_addr : nullptr,
-                                            .interface = has(Params::kInterface) ? params->iface_addr : nullptr},
-                                           same_device);
+    Interface::of(iface).require_reachable(
+        {.device = has(Params::kDevice) ? params->device_addr : nullptr,
+         .interface = has(Params::kInterface) ? params->iface_addr : nullptr},
+        same_device);
     return 1;
   } catch (const std::exception& reason) {
     if (has(Params::kInfo) && params->info_string != nullptr) {
@@ -91,32 +92,31 @@ ucs_status_t connect_to_ep(uct_ep_h ep, const uct_device_addr_t* device, const u
   return UCS_OK;
 }
 
-constexpr abi::InternalOps kInternalOps{
+constexpr abi::InternalOps kInternalOps {
 #if BELFRY_UCX_SINCE(20)
-    .iface_query_v2 = query_v2,
+  .iface_query_v2 = query_v2,
 #endif
-    .iface_estimate_perf = estimate,
-    .iface_vfs_refresh = [](uct_iface_h) {},
+  .iface_estimate_perf = estimate, .iface_vfs_refresh = [](uct_iface_h) {},
 #if BELFRY_UCX_SINCE(20) && !BELFRY_UCX_SINCE(22)
-    .iface_mem_element_pack = unsupported,
+  .iface_mem_element_pack = unsupported,
 #endif
-    .ep_query = unsupported,
-    .ep_invalidate = [](uct_ep_h ep) { return Interface::of(ep->iface).invalidate(ep); },
+  .ep_query = unsupported,
+  .ep_invalidate = [](uct_ep_h ep) { return Interface::of(ep->iface).invalidate(ep); },
 #if BELFRY_UCX_SINCE(14)
-    .ep_connect_to_ep_v2 = [](uct_ep_h ep, const uct_device_addr_t* device, const uct_ep_addr_t* address,
-                              const void*) { return connect_to_ep(ep, device, address); },
+  .ep_connect_to_ep_v2 = [](uct_ep_h ep, const uct_device_addr_t* device, const uct_ep_addr_t* address,
+                            const void*) { return connect_to_ep(ep, device, address); },
 #endif
 #if BELFRY_UCX_SINCE(15)
-    .iface_is_reachable_v2 = is_reachable,
+  .iface_is_reachable_v2 = is_reachable,
 #endif
 #if BELFRY_UCX_SINCE(16)
-    .ep_is_connected = is_connected,
+  .ep_is_connected = is_connected,
 #endif
 #if BELFRY_UCX_SINCE(20)
-    .ep_get_device_ep = unsupported,
+  .ep_get_device_ep = unsupported,
 #endif
 #if BELFRY_UCX_SINCE(22)
-    .ep_put_sgl_zcopy = unsupported,
+  .ep_put_sgl_zcopy = unsupported,
 #endif
 };
 
@@ -135,7 +135,8 @@ uct_iface_ops_t basic_operations() {
     Interface::of(iface).describe(*attributes);
     return UCS_OK;
   };
-  ops.iface_is_reachable = [](uct_iface_h iface, const uct_device_addr_t* device, const uct_iface_addr_t* address) {
+  ops.iface_is_reachable = [](uct_iface_h iface, const uct_device_addr_t* device,
+                              const uct_iface_addr_t* address) {
     abi::ReachableParams params{};
     params.field_mask = abi::ReachableParams::kDevice | abi::ReachableParams::kInterface;
     params.device_addr = device;

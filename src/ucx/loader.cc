@@ -1,5 +1,5 @@
-// Preloaded, to open the module when a process first asks UCX for its components. Preloading the module itself
-// would bring UCX, and its signal handlers, into every process.
+// Preloaded, to open the module when a process first asks UCX for its components. Preloading the module
+// itself would bring UCX, and its signal handlers, into every process.
 #include <pthread.h>
 
 #include "ucx/version_guard.h"

@@ -26,9 +26,9 @@ using Source = RegistrationCache::Source;
 ucs_status_t pin(void* source, ucs_rcache_t* /*cache*/, void* failure, ucs_rcache_region_t* region,
                  uint16_t /*flags*/) {
   try {
-    reinterpret_cast<Entry*>(region)->registration =
-        static_cast<Source*>(source)->pin(reinterpret_cast<void*>(region->super.start),
-                                          region->super.end - region->super.start, (region->prot & PROT_WRITE) != 0);
+    reinterpret_cast<Entry*>(region)->registration = static_cast<Source*>(source)->pin(
+        reinterpret_cast<void*>(region->super.start), region->super.end - region->super.start,
+        (region->prot & PROT_WRITE) != 0);
     return UCS_OK;
   } catch (const std::exception&) {
     *static_cast<std::exception_ptr*>(failure) = std::current_exception();
@@ -97,8 +97,8 @@ void RegistrationCache::release(void* entry, uct_completion_t* invalidated) noex
   auto* region = static_cast<ucs_rcache_region_t*>(entry);
   if (invalidated != nullptr) {
     ucs_rcache_region_invalidate(
-        cache_, region, [](void* completion) { complete(static_cast<uct_completion_t*>(completion), UCS_OK); },
-        invalidated);
+        cache_, region,
+        [](void* completion) { complete(static_cast<uct_completion_t*>(completion), UCS_OK); }, invalidated);
   }
   ucs_rcache_region_put(cache_, region);
 }

@@ -28,7 +28,8 @@ inline bool is_our_version(const void* uct_function) {
   dladdr(uct_function, &library);
   void* ucp = dlopen(path_beside(library.dli_fname, "libucp.so.0").data(), RTLD_LAZY);
   using GetVersion = void (*)(unsigned*, unsigned*, unsigned*);
-  const auto get_version = reinterpret_cast<GetVersion>(ucp != nullptr ? dlsym(ucp, "ucp_get_version") : nullptr);
+  const auto get_version =
+      reinterpret_cast<GetVersion>(ucp != nullptr ? dlsym(ucp, "ucp_get_version") : nullptr);
   if (get_version == nullptr) {
     std::fprintf(stderr, "belfry: not loaded: cannot tell the version of UCX: %s\n", dlerror());
     return false;

@@ -41,13 +41,11 @@ ibv_qp* create(QpKind kind, const QpSetup& setup) {
   }
   if (kind == QpKind::kDcTarget) {
     direct.dc_init_attr.dct_access_key = setup.access_key;
-    // A target scatters only when asked to. Asking any other QP would scatter its read replies too.
-    direct.create_flags = setup.scatter_to_cqe ? MLX5DV_QP_CREATE_ALLOW_SCATTER_TO_CQE : 0;
-  } else if (kind != QpKind::kRc || !setup.scatter_to_cqe) {
-    direct.create_flags = MLX5DV_QP_CREATE_DISABLE_SCATTER_TO_CQE;
   }
-  if (direct.create_flags != 0) {
+  // By default received messages are scattered into their CQE, and the replies to our own reads are not.
+  if (!setup.scatter_to_cqe) {
     direct.comp_mask |= MLX5DV_QP_INIT_ATTR_MASK_QP_CREATE_FLAGS;
+    direct.create_flags = MLX5DV_QP_CREATE_DISABLE_SCATTER_TO_CQE;
   }
   return created(mlx5dv_create_qp(setup.pd->context, &common, &direct), "mlx5dv_create_qp");
 }

@@ -56,7 +56,9 @@ struct Message {
 
   uint8_t id;
 
-  [[gnu::always_inline]] bool has_valid_id(auto check) const { return check(id, header::kIdMask, "active message id"); }
+  [[gnu::always_inline]] bool has_valid_id(auto check) const {
+    return check(id, header::kIdMask, "active message id");
+  }
 };
 
 struct ShortArguments : Message {
@@ -92,8 +94,8 @@ struct ShortIovArguments : Message {
 };
 
 // Has the user fill a buffer. Returns null, with the buffer given back, if the result is too long.
-[[gnu::always_inline]] inline Operation* pack_buffer(Interface& interface, uct_pack_callback_t pack, void* argument,
-                                                    size_t& length) {
+[[gnu::always_inline]] inline Operation* pack_buffer(Interface& interface, uct_pack_callback_t pack,
+                                                     void* argument, size_t& length) {
   auto& buffer = interface.buffers.take<Operation>();
   buffer.kind = Operation::Kind::kBuffer;
   length = pack(buffer.payload(), argument);

@@ -40,7 +40,9 @@ struct Counters {
     }
   }
 
-  uint64_t doorbells() const { return send + write + read + atomic + nop + control + retransmits - doorbells_saved; }
+  uint64_t doorbells() const {
+    return send + write + read + atomic + nop + control + retransmits - doorbells_saved;
+  }
 };
 
 }  // namespace belfry::transport

@@ -32,8 +32,9 @@ void Interface::require_reachable(const ucx::RemoteAddresses& remote, bool same_
   }
   std::optional<std::string> reason = obstacle(device_address, device);
   if (!reason && profile.kind == verbs::QpKind::kDcTarget && device.mtu != port.mtu) {
-    reason = fmt::format("DC needs one MTU, but it is {} here and {} there; set UCX_IB_PATH_MTU to the smaller",
-                         verbs::mtu_bytes(port.mtu), verbs::mtu_bytes(static_cast<ibv_mtu>(device.mtu)));
+    reason =
+        fmt::format("DC needs one MTU, but it is {} here and {} there; set UCX_IB_PATH_MTU to the smaller",
+                    verbs::mtu_bytes(port.mtu), verbs::mtu_bytes(static_cast<ibv_mtu>(device.mtu)));
   }
   if (!reason && same_device && device != device_address) {
     reason = "it is on another device";
@@ -63,8 +64,9 @@ PeerRef Interface::find_peer(const PeerAddress& claimed) {
 }
 
 PeerRef Interface::peer_of(const uct_ep_params_t& params) {
-  return find_peer({.device = (params.field_mask & UCT_EP_PARAM_FIELD_DEV_ADDR) != 0 ? params.dev_addr : nullptr,
-                    .interface = (params.field_mask & UCT_EP_PARAM_FIELD_IFACE_ADDR) != 0 ? params.iface_addr : nullptr});
+  return find_peer(
+      {.device = (params.field_mask & UCT_EP_PARAM_FIELD_DEV_ADDR) != 0 ? params.dev_addr : nullptr,
+       .interface = (params.field_mask & UCT_EP_PARAM_FIELD_IFACE_ADDR) != 0 ? params.iface_addr : nullptr});
 }
 
 ucs_status_t Interface::connect(uct_ep_h /*ep*/, const ucx::RemoteAddresses& /*remote*/) noexcept {
@@ -74,7 +76,8 @@ ucs_status_t Interface::connect(uct_ep_h /*ep*/, const ucx::RemoteAddresses& /*r
 bool Interface::is_connected(uct_ep_h ep, const ucx::RemoteAddresses& remote) const noexcept {
   const Peer* peer = Endpoint::of(ep).peer.get();
   const auto matches = [](const void* given, const auto& known) {
-    return given != nullptr && mlx5::load<uint8_t>(given) == kProtocol && std::memcmp(given, &known, sizeof(known)) == 0;
+    return given != nullptr && mlx5::load<uint8_t>(given) == kProtocol &&
+           std::memcmp(given, &known, sizeof(known)) == 0;
   };
   return peer != nullptr && matches(remote.device, peer->address.device) &&
          matches(queue_address_in(remote, profile.kind), peer->address.queue);
@@ -115,18 +118,12 @@ ucs_status_t Interface::create(const uct_ep_params_t& params, uct_ep_h& handle) 
   });
 }
 
-// Not inlined, or GCC takes the link to a local for a dangling one.
-[[gnu::noinline]] Interface::Watch::Watch(Interface& interface, Endpoint& ep)
-    : interface_(interface), ep_(&ep), outer_(std::exchange(interface.watch_, this)) {}
-
 void Interface::destroy(Endpoint& ep) {
   tx.ring_deferred();
   if (!ep.pending.empty()) {
     ucx::log(UCS_LOG_LEVEL_WARN, "an endpoint was destroyed with pending requests that were not purged");
   }
-  for (Watch* watch = watch_; watch != nullptr; watch = watch->outer_) {
-    watch->ep_ = watch->ep_ == &ep ? nullptr : watch->ep_;
-  }
+  watches_.for_each([&](Watch& watch) { watch.ep = watch.ep == &ep ? nullptr : watch.ep; });
   if (serving_ == &ep) {
     serving_ = nullptr;
   }

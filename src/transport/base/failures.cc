@@ -39,7 +39,8 @@ void Interface::fail_send(const mlx5::Cqe& cqe) {
       }
     }
     if (!queue->is_broken) {
-      Failure failure{.cause = diag::Cause::of(cqe, is_flush ? queue->event : std::nullopt), .cqe = cqe, .queue = queue};
+      Failure failure{
+          .cause = diag::Cause::of(cqe, is_flush ? queue->event : std::nullopt), .cqe = cqe, .queue = queue};
       if (queue->owner != nullptr && earlier_ones_worked) {
         queue->owner->has_worked = true;
       }
@@ -139,7 +140,7 @@ void Interface::fail(Endpoint& ep, Failure& failure) {
   ++counters.failed_endpoints;
   ++reports_in_progress_;
 
-  const Watch watch(*this, ep);
+  Watch watch(*this, ep);
   mark_failed(ep, status);
   halt(ep, lost);
   lost.finish_all(status);

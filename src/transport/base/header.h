@@ -8,8 +8,8 @@
 namespace belfry::transport::header {
 
 inline constexpr uint32_t kIdMask = UCT_AM_ID_MAX - 1;
-inline constexpr uint32_t kRequest = 1 << 8;   // for credits, or on UD for an acknowledgement
-inline constexpr uint32_t kControl = 1 << 9;   // not a user's message: a Kind stands in place of the id
+inline constexpr uint32_t kRequest = 1 << 8;    // for credits, or on UD for an acknowledgement
+inline constexpr uint32_t kControl = 1 << 9;    // not a user's message: a Kind stands in place of the id
 inline constexpr uint32_t kFragment = 1 << 10;  // UD: the next packet continues the message
 inline constexpr unsigned kGapShift = 11;       // UD: in an acknowledgement, how many packets are missing
 inline constexpr uint32_t kMaxGap = 31;

@@ -24,7 +24,8 @@ T parameter(const uct_iface_params_t& params, uint64_t field, const T& value, T 
 }
 
 std::vector<uct_alloc_method_t> methods_of(const IbConfig& config) {
-  return {config.base.alloc_methods.methods, config.base.alloc_methods.methods + config.base.alloc_methods.count};
+  return {config.base.alloc_methods.methods,
+          config.base.alloc_methods.methods + config.base.alloc_methods.count};
 }
 
 // A message inside its CQE has no headroom, and cannot be aligned.
@@ -58,12 +59,14 @@ Receiver::Options receiver_options(const uct_iface_params_t& params, const IbCon
   }
   return {
       // A datagram is as large as its sender's settings allow.
-      .payload_size = profile.kind == QpKind::kUd ? verbs::mtu_bytes(port.attributes.active_mtu) - profile.wire_prefix
-                                                  : config.segment_size,
+      .payload_size = profile.kind == QpKind::kUd
+                          ? verbs::mtu_bytes(port.attributes.active_mtu) - profile.wire_prefix
+                          : config.segment_size,
       .prefix_size = profile.receive_prefix,
       .headroom = parameter<size_t>(params, UCT_IFACE_PARAM_FIELD_RX_HEADROOM, params.rx_headroom, 0),
       .alignment = is_aligned ? params.am_alignment : 64,
-      .alignment_offset = parameter<size_t>(params, UCT_IFACE_PARAM_FIELD_AM_ALIGN_OFFSET, params.am_align_offset, 0),
+      .alignment_offset =
+          parameter<size_t>(params, UCT_IFACE_PARAM_FIELD_AM_ALIGN_OFFSET, params.am_align_offset, 0),
       .first_count = std::min(profile.first_receives, config.receive_queue_length),
       .max_count = config.receive_queue_length,
   };
@@ -94,18 +97,22 @@ Interface::Interface(const ucx::Opening& opening, const IbConfig& config, const 
       needs_lock(profile.is_async || worker->thread_mode == UCS_THREAD_MODE_MULTI),
       lock(worker->async),
       mailbox(domain),
-      limits(message_limits(kMaxWqeSize - body_offset - profile.wire_prefix, payload_size(config, profile, port))),
+      limits(message_limits(kMaxWqeSize - body_offset - profile.wire_prefix,
+                            payload_size(config, profile, port))),
       max_poll(config.max_poll),
       cq(domain.device(), config.receive_queue_length + std::max(config.send_cq_length, kFewestCredits),
          scatters(opening, config, profile) && config.receive_inline > 32 ? 128 : 64, &mailbox),
-      rx(domain, methods_of(config), receiver_options(opening.params, config, profile, port), &mailbox, release_),
+      rx(domain, methods_of(config), receiver_options(opening.params, config, profile, port), &mailbox,
+         release_),
       buffers(domain, methods_of(config),
               {.name = "belfry send buffers",
                .item_size = sizeof(Operation) + std::max(limits.am_buffer, 2 * kMaxWqeSize),
                .first_count = 32,
                .max_count = static_cast<size_t>(config.max_send_buffers)}),
       records(domain, methods_of(config),
-              {.name = "belfry operations", .item_size = sizeof(Operation) + sizeof(uint64_t), .first_count = 63}),
+              {.name = "belfry operations",
+               .item_size = sizeof(Operation) + sizeof(uint64_t),
+               .first_count = 63}),
       tx({.credits = cq.ring.entries() - config.receive_queue_length,
           .moderation = std::min(config.moderation, send_blocks(config) / 2),
           .threads_vary = worker->thread_mode != UCS_THREAD_MODE_SINGLE},
@@ -138,7 +145,9 @@ void Interface::install_operations() {
   };
 
   uct_iface_ops_t& ops = operations();
-  ops.ep_create = [](const uct_ep_params_t* params, uct_ep_h* ep) { return of(params->iface).create(*params, *ep); };
+  ops.ep_create = [](const uct_ep_params_t* params, uct_ep_h* ep) {
+    return of(params->iface).create(*params, *ep);
+  };
   ops.ep_destroy = [](uct_ep_h ep) {
     Interface& self = of(ep->iface);
     const auto entered = self.enter();
@@ -162,7 +171,7 @@ void Interface::install_operations() {
   ops.ep_check = [](uct_ep_h ep, unsigned flags, uct_completion_t* completion) {
     Interface& self = of(ep->iface);
     const auto entered = self.enter();
-    return flags != 0                     ? UCS_ERR_INVALID_PARAM
+    return flags != 0                      ? UCS_ERR_INVALID_PARAM
            : Endpoint::of(ep).has_failed() ? Endpoint::of(ep).status
                                            : self.check(Endpoint::of(ep), completion);
   };
@@ -172,7 +181,8 @@ void Interface::install_operations() {
     }
     Interface& self = of(iface);
     const auto entered = self.enter();
-    const bool is_done = self.is_dead_ || (self.flush_all() && self.duties_.empty() && self.waiting_endpoints_ == 0);
+    const bool is_done =
+        self.is_dead_ || (self.flush_all() && self.duties_.empty() && self.waiting_endpoints_ == 0);
     self.tx.ring_deferred();
     return is_done ? UCS_OK : UCS_INPROGRESS;
   };
@@ -198,9 +208,10 @@ void Interface::go_public() {
   if (ucx::logs(UCS_LOG_LEVEL_DEBUG)) {
     const verbs::GidEntry& source = port.source.entry;
     ucx::log(UCS_LOG_LEVEL_DEBUG,
-             fmt::format("opened {} on {}: lid {} gid[{}] {} ({}) pkey {:#x} mtu {}, {} CQEs, {} receive buffers",
-                         name(), port.name, port.attributes.lid, source.index, verbs::to_string(source.gid),
-                         port.source.reason, port.pkey, verbs::mtu_bytes(port.mtu), cq.ring.entries(), rx.posted()));
+             fmt::format(
+                 "opened {} on {}: lid {} gid[{}] {} ({}) pkey {:#x} mtu {}, {} CQEs, {} receive buffers",
+                 name(), port.name, port.attributes.lid, source.index, verbs::to_string(source.gid),
+                 port.source.reason, port.pkey, verbs::mtu_bytes(port.mtu), cq.ring.entries(), rx.posted()));
   }
   Process::instance().add(*this);
 }
@@ -235,7 +246,8 @@ void Interface::describe(uct_iface_attr_t& attributes) const noexcept {
   attributes.cap.flags = UCT_IFACE_FLAG_AM_SHORT | UCT_IFACE_FLAG_AM_BCOPY | UCT_IFACE_FLAG_AM_ZCOPY |
                          UCT_IFACE_FLAG_PENDING | UCT_IFACE_FLAG_CB_SYNC | UCT_IFACE_FLAG_EP_CHECK |
                          UCT_IFACE_FLAG_ERRHANDLE_PEER_FAILURE | ucx::kInterNodeFlag;
-  attributes.cap.event_flags = UCT_IFACE_FLAG_EVENT_SEND_COMP | UCT_IFACE_FLAG_EVENT_RECV | UCT_IFACE_FLAG_EVENT_FD;
+  attributes.cap.event_flags =
+      UCT_IFACE_FLAG_EVENT_SEND_COMP | UCT_IFACE_FLAG_EVENT_RECV | UCT_IFACE_FLAG_EVENT_FD;
   attributes.cap.am.max_short = limits.am_short;
   attributes.cap.am.max_bcopy = limits.am_buffer;
   attributes.cap.am.max_zcopy = limits.am_buffer;

@@ -117,8 +117,8 @@ class Interface : public ucx::Interface {
   const unsigned max_poll;
   verbs::CompletionQueue cq;
   Receiver rx;
-  Pool buffers;  // of Operations with room for a message
-  Pool records;  // of Operations with room for an atomic's reply
+  Pool buffers;                                    // of Operations with room for a message
+  Pool records;                                    // of Operations with room for an atomic's reply
   Operation& scratch = records.take<Operation>();  // for replies that nobody reads
   const Tracer tracer{*this};
   bool is_async_pass = false;  // the async thread is polling, and may call only what is marked for it
@@ -127,20 +127,11 @@ class Interface : public ucx::Interface {
 
  protected:
   // Notices when a callback destroys an endpoint.
-  class Watch {
-   public:
-    Watch(Interface& interface, Endpoint& ep);
-    Watch(const Watch&) = delete;
-    Watch& operator=(const Watch&) = delete;
-    ~Watch() { interface_.watch_ = outer_; }
+  struct Watch : Hook<Watch> {
+    Watch(Interface& interface, Endpoint& watched) : ep(&watched) { interface.watches_.push_back(*this); }
+    bool is_gone() const { return ep == nullptr; }
 
-    bool is_gone() const { return ep_ == nullptr; }
-
-   private:
-    friend class Interface;
-    Interface& interface_;
-    Endpoint* ep_;
-    Watch* outer_;
+    Endpoint* ep;
   };
 
   Interface(const ucx::Opening& opening, const IbConfig& config, const Profile& transport_profile);
@@ -234,7 +225,7 @@ class Interface : public ucx::Interface {
 
   verbs::PrivateDoorbell doorbell_domain_;
   verbs::QpSetup qp_setup_;
-  QueueAddress own_address_{};        // of a DC or UD interface
+  QueueAddress own_address_{};  // of a DC or UD interface
   bool has_stopped_queue_ = false;
   bool wants_housekeeping_ = false;  // after the next send CQE
 
@@ -270,7 +261,7 @@ class Interface : public ucx::Interface {
   List<Endpoint, Scheduled> duties_;
   List<Endpoint, Scheduled> ready_;
   Endpoint* serving_ = nullptr;  // whose pending request is running
-  Watch* watch_ = nullptr;
+  List<Watch, Watch> watches_;
   size_t waiting_endpoints_ = 0;  // that have pending requests, and have not failed
   unsigned reports_in_progress_ = 0;
   bool is_dispatching_ = false;

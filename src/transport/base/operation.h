@@ -9,8 +9,8 @@ namespace belfry::transport {
 // The payload or the reply follows it. It belongs to its list from the post until the completion.
 struct alignas(64) Operation : PoolItem {
   enum class Kind : uint8_t {
-    kBuffer,    // nothing but the buffer to free; no field below `kind` is set
-    kNotify,    // from here on there may be a completion
+    kBuffer,  // nothing but the buffer to free; no field below `kind` is set
+    kNotify,  // from here on there may be a completion
     kCancelled,
     kUnpack,
     kFetch32,

@@ -158,7 +158,7 @@ unsigned Interface::dispatch_pending() {
 
 // Runs one request; or more, while nobody else waits and the fast path is open.
 unsigned Interface::serve(Endpoint& ep, unsigned budget, List<Endpoint, Scheduled>& later) {
-  const Watch watch(*this, ep);
+  Watch watch(*this, ep);
   unsigned calls = 0;
   bool is_stuck = false;
   do {

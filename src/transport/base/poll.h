@@ -45,7 +45,8 @@ template <typename Transport>
   if (self.mailbox.has_mail()) {
     self.agenda.add(Agenda::kWork);
   }
-  return self.agenda.has(Agenda::kTracing) ? run_pass<Transport, true>(self) : run_pass<Transport, false>(self);
+  return self.agenda.has(Agenda::kTracing) ? run_pass<Transport, true>(self)
+                                           : run_pass<Transport, false>(self);
 }
 
 template <typename Transport>

@@ -13,14 +13,16 @@
 
 namespace belfry::transport {
 
-[[gnu::cold]] ucs_status_t refuse(const Interface& interface, size_t value, size_t most, const char* what) noexcept;
+[[gnu::cold]] ucs_status_t refuse(const Interface& interface, size_t value, size_t most,
+                                  const char* what) noexcept;
 
 // kVectorSize is that of the address vector, if the QP takes one. kBlocks is 1, or 0 for any number.
 template <size_t kVectorSize, size_t kBlocks>
 class DirectLane {
  public:
   static constexpr size_t kBodyOffset = mlx5::kSegmentSize + kVectorSize;
-  static constexpr size_t kRoom = kBlocks == 1 ? mlx5::kBlockSize - std::min(kBodyOffset, mlx5::kBlockSize) : kMaxWqeSize;
+  static constexpr size_t kRoom =
+      kBlocks == 1 ? mlx5::kBlockSize - std::min(kBodyOffset, mlx5::kBlockSize) : kMaxWqeSize;
 
   DirectLane(Interface& owner, Endpoint& endpoint) : interface(owner), ep(endpoint) {}
 
@@ -72,7 +74,8 @@ class StagedLane {
  public:
   static constexpr size_t kRoom = kMaxWqeSize;
 
-  StagedLane(Interface& owner, Endpoint& endpoint, StagedWqe& wqe) : interface(owner), ep(endpoint), wqe_(wqe) {}
+  StagedLane(Interface& owner, Endpoint& endpoint, StagedWqe& wqe)
+      : interface(owner), ep(endpoint), wqe_(wqe) {}
 
   std::byte* body() const { return wqe_.bytes.data() + interface.body_offset; }
 

@@ -11,7 +11,8 @@ namespace {
 size_t payload_offset(const Receiver::Options& options) {
   const size_t least =
       sizeof(ReceiveBuffer) + std::max(options.prefix_size, options.headroom + sizeof(uct_recv_desc_t*));
-  return least + (options.alignment - (least + options.alignment_offset) % options.alignment) % options.alignment;
+  return least +
+         (options.alignment - (least + options.alignment_offset) % options.alignment) % options.alignment;
 }
 
 }  // namespace
@@ -33,9 +34,10 @@ Receiver::Receiver(const Domain& domain, std::vector<uct_alloc_method_t> methods
 }
 
 void Receiver::attach(mlx5::Be16 index, ReceiveBuffer& buffer) {
-  wqe(index).data = {.length = mlx5::Be32(options_.prefix_size + options_.payload_size),
-                     .lkey = buffer.lkey,
-                     .address = mlx5::Be64(reinterpret_cast<uintptr_t>(payload(buffer) - options_.prefix_size))};
+  wqe(index).data = {
+      .length = mlx5::Be32(options_.prefix_size + options_.payload_size),
+      .lkey = buffer.lkey,
+      .address = mlx5::Be64(reinterpret_cast<uintptr_t>(payload(buffer) - options_.prefix_size))};
 }
 
 void Receiver::post_new(unsigned count) {

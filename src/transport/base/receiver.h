@@ -39,7 +39,9 @@ class Receiver {
   uint64_t received() const { return queue_.ring.appended() + bare_count_ - posted_; }
 
   [[gnu::always_inline]] mlx5::ReceiveWqe& wqe(mlx5::Be16 index) const { return queue_.ring.at(index); }
-  [[gnu::always_inline]] void repost(mlx5::ReceiveWqe& wqe, mlx5::Be16 index) { queue_.ring.append(wqe, index); }
+  [[gnu::always_inline]] void repost(mlx5::ReceiveWqe& wqe, mlx5::Be16 index) {
+    queue_.ring.append(wqe, index);
+  }
   // Only after the CQ's consumer index, since each buffer is a CQE to come.
   [[gnu::always_inline]] void publish() const { queue_.ring.publish(); }
 
@@ -48,7 +50,8 @@ class Receiver {
     return (cqe.opcode_owner & (mlx5::kScatter32 | mlx5::kScatter64)) != 0;
   }
   [[gnu::always_inline]] static const std::byte* scattered_data(const mlx5::Cqe& cqe) {
-    return reinterpret_cast<const std::byte*>(&cqe) - (cqe.opcode_owner & mlx5::kScatter64) * (sizeof(cqe) / mlx5::kScatter64);
+    return reinterpret_cast<const std::byte*>(&cqe) -
+           (cqe.opcode_owner & mlx5::kScatter64) * (sizeof(cqe) / mlx5::kScatter64);
   }
   const std::byte* data_of(const mlx5::Cqe& cqe) const {
     return is_scattered(cqe) ? scattered_data(cqe) : wqe(cqe.wqe_counter).buffer();
@@ -56,11 +59,14 @@ class Receiver {
 
   // Takes the buffer away from its WQE, and reposts that with another.
   ReceiveBuffer& detach(mlx5::Be16 index);
-  std::byte* payload(ReceiveBuffer& buffer) const { return reinterpret_cast<std::byte*>(&buffer) + payload_offset_; }
+  std::byte* payload(ReceiveBuffer& buffer) const {
+    return reinterpret_cast<std::byte*>(&buffer) + payload_offset_;
+  }
   // Makes it a descriptor, which the user holds from now on.
   void lend(ReceiveBuffer& buffer) const { uct_recv_desc(payload(buffer) - options_.headroom) = &release_; }
   ReceiveBuffer& lent(void* descriptor) const {
-    return *reinterpret_cast<ReceiveBuffer*>(static_cast<std::byte*>(descriptor) + options_.headroom - payload_offset_);
+    return *reinterpret_cast<ReceiveBuffer*>(static_cast<std::byte*>(descriptor) + options_.headroom -
+                                             payload_offset_);
   }
   // True if that let a WQE be reposted.
   bool release(ReceiveBuffer& buffer);

@@ -18,10 +18,11 @@ void DcInterface::request_grant(Endpoint& ep, mlx5::Control& /*message*/) { post
 
 // It is sent again when no grant comes, since a grant that fails tells nobody.
 void DcInterface::post_request(Endpoint& ep, uint8_t flags) {
-  const GrantRequest request{.sender = {own_address_, device_address, 0}, .endpoint = mlx5::Be32(slot_of(ep))};
+  const GrantRequest request{.sender = {own_address_, device_address, 0},
+                             .endpoint = mlx5::Be32(slot_of(ep))};
   StagedWqe wqe;
-  mlx5::Control control =
-      control_message(wqe.bytes.data() + body_offset, header::of(header::Kind::kNothing) | header::kRequest, request);
+  mlx5::Control control = control_message(wqe.bytes.data() + body_offset,
+                                          header::of(header::Kind::kNothing) | header::kRequest, request);
   control.flags = flags;
   post(ep, control, wqe, counters.control);
 }
@@ -58,8 +59,8 @@ void DcInterface::send_grants() {
   while (!owed_grants_.empty() && has_queue(granter_)) {
     granter_.peer = owed_grants_.front().peer;
     StagedWqe wqe;
-    mlx5::Control control =
-        control_message(wqe.bytes.data() + body_offset, header::of(header::Kind::kGrant), owed_grants_.front().endpoint);
+    mlx5::Control control = control_message(wqe.bytes.data() + body_offset, header::of(header::Kind::kGrant),
+                                            owed_grants_.front().endpoint);
     control.flags = mlx5::kSignalled;
     post(granter_, control, wqe, counters.control);
     owed_grants_.pop_front();

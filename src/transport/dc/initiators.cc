@@ -31,12 +31,14 @@ DcInterface::Initiator* DcInterface::find_initiator() {
     Initiator& initiator = initiators_[next_initiator_];
     next_initiator_ = next_initiator_ + 1 < initiators_.size() ? next_initiator_ + 1 : 0;
     const Endpoint* owner = initiator.owner;
-    const bool is_spare = owner == nullptr || (!can_grow && (!owner->is_linked() || initiator.turns >= kTurns));
+    const bool is_spare =
+        owner == nullptr || (!can_grow && (!owner->is_linked() || initiator.turns >= kTurns));
     if (initiator.is_idle() && !initiator.is_stopped && is_spare) {
       return &initiator;
     }
   }
-  if (can_grow && ucx::guarded(name(), [&] { add_initiator(); }, UCS_LOG_LEVEL_DIAG) == UCS_OK) {
+  if (can_grow && ucx::guarded(
+                      name(), [&] { add_initiator(); }, UCS_LOG_LEVEL_DIAG) == UCS_OK) {
     return &initiators_.back();
   }
   max_initiators_ = initiators_.size();

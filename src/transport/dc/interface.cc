@@ -30,7 +30,9 @@ void DcInterface::describe(uct_iface_attr_t& attributes) const noexcept {
   attributes.latency.c += 60e-9;  // the adapter connects for each message
 }
 
-Endpoint& DcInterface::create_endpoint(const uct_ep_params_t& params) { return add_endpoint(no_queue_, peer_of(params)); }
+Endpoint& DcInterface::create_endpoint(const uct_ep_params_t& params) {
+  return add_endpoint(no_queue_, peer_of(params));
+}
 
 void DcInterface::halt(Endpoint& ep, OperationList& lost) {
   SendQueue& queue = *ep.queue;
@@ -62,7 +64,8 @@ unsigned DcInterface::housekeep() {
   if (std::exchange(has_stopped_queue_, false)) {
     for (Initiator& initiator : initiators_) {
       // A doomed owner still needs it to tell why.
-      if (initiator.is_stopped && (initiator.owner == nullptr || !initiator.owner->is_doomed) && try_restart(initiator)) {
+      if (initiator.is_stopped && (initiator.owner == nullptr || !initiator.owner->is_doomed) &&
+          try_restart(initiator)) {
         take_back(initiator);
       }
       has_stopped_queue_ |= initiator.is_stopped;

@@ -1,5 +1,5 @@
-// dc_belfry: endpoints borrow a DC initiator while they have work in flight, and keep it until another needs it.
-// An initiator serves one endpoint at a time, so a dead peer holds up nobody else.
+// dc_belfry: endpoints borrow a DC initiator while they have work in flight, and keep it until another needs
+// it. An initiator serves one endpoint at a time, so a dead peer holds up nobody else.
 #pragma once
 
 #include <deque>

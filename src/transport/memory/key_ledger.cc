@@ -32,7 +32,8 @@ void KeyLedger::remove(const verbs::Device& device, uint32_t key) noexcept {
   }
 }
 
-std::optional<diag::KeyFacts> KeyLedger::facts(const verbs::Device& device, uint32_t key, uint64_t moment) const {
+std::optional<diag::KeyFacts> KeyLedger::facts(const verbs::Device& device, uint32_t key,
+                                               uint64_t moment) const {
   const std::lock_guard lock(mutex_);
   const uint64_t name = name_of(device, key);
   if (const auto found = live_.find(name); found != live_.end()) {

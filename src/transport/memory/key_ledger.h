@@ -16,7 +16,8 @@ class KeyLedger {
  public:
   static KeyLedger& instance();
 
-  // Completions and handlers deregister memory before a report is written, so it asks about an earlier moment.
+  // Completions and handlers deregister memory before a report is written, so it asks about an earlier
+  // moment.
   uint64_t now() const { return removals_.load(std::memory_order_relaxed); }
 
   void add(const verbs::Device& device, const ibv_mr& region, unsigned access);

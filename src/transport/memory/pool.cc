@@ -38,7 +38,8 @@ bool Pool::count_or_grow(unsigned count) noexcept {
     return missing == 0;
   }
   const size_t doubled = std::min({count_, kLargestChunk / shape_.item_size, shape_.max_count - count_});
-  if (ucx::guarded(shape_.name, [&] { grow(std::max<size_t>(doubled, missing)); }, UCS_LOG_LEVEL_WARN) != UCS_OK) {
+  if (ucx::guarded(
+          shape_.name, [&] { grow(std::max<size_t>(doubled, missing)); }, UCS_LOG_LEVEL_WARN) != UCS_OK) {
     shape_.max_count = count_;
     return false;
   }
@@ -69,11 +70,12 @@ uct_allocated_memory_t Pool::allocate(size_t bytes) const {
   params.name = shape_.name;
   for (const uct_alloc_method_t method : methods_) {
     uct_allocated_memory_t memory{};
-    const bool worked = method != UCT_ALLOC_METHOD_MD && uct_mem_alloc(bytes, &method, 1, &params, &memory) == UCS_OK;
+    const bool worked =
+        method != UCT_ALLOC_METHOD_MD && uct_mem_alloc(bytes, &method, 1, &params, &memory) == UCS_OK;
     if (domain_.shows(Topic::kAlloc, UCS_LOG_LEVEL_DEBUG)) {
-      ucx::log(UCS_LOG_LEVEL_DEBUG,
-               fmt::format("alloc {} bytes for {} on {} by {}: {}", bytes, shape_.name, domain_.name(),
-                           ucx::abi::uct_alloc_method_names[method], worked ? "done" : "not available, falling back"));
+      ucx::log(UCS_LOG_LEVEL_DEBUG, fmt::format("alloc {} bytes for {} on {} by {}: {}", bytes, shape_.name,
+                                                domain_.name(), ucx::abi::uct_alloc_method_names[method],
+                                                worked ? "done" : "not available, falling back"));
     }
     if (worked) {
       return memory;

@@ -58,7 +58,8 @@ void pack_remote_key(const ibv_mr& region, unsigned access, void* buffer) {
 ucs_status_t unpack_remote_key(const void* buffer, uct_rkey_t* key) noexcept {
   const auto packed = mlx5::load<PackedKey>(buffer);
   if (!is_sound(packed)) [[unlikely]] {
-    ucx::log(UCS_LOG_LEVEL_ERROR, "the peer's remote key is garbled, or from an incompatible version of Belfry");
+    ucx::log(UCS_LOG_LEVEL_ERROR,
+             "the peer's remote key is garbled, or from an incompatible version of Belfry");
     return UCS_ERR_INVALID_PARAM;
   }
   const auto words = std::bit_cast<Words>(packed);

@@ -6,7 +6,8 @@
 namespace belfry::transport::rc {
 
 RcInterface::RcInterface(const ucx::Opening& opening)
-    : ReliableInterface(opening, reinterpret_cast<const ReliableConfig&>(opening.config), verbs::QpKind::kRc) {
+    : ReliableInterface(opening, reinterpret_cast<const ReliableConfig&>(opening.config),
+                        verbs::QpKind::kRc) {
   // Only a QP tells where the doorbell register is, and the first endpoint may be made on another thread.
   SendQueue first(verbs::QpKind::kRc, qp_setup_);
   add_queue(first);
@@ -57,7 +58,8 @@ ucs_status_t RcInterface::connect(uct_ep_h ep, const ucx::RemoteAddresses& remot
     const PeerRef peer = find_peer(remote);
     const DeviceAddress& device = peer->address.device;
     verbs::QueuePair& qp = *endpoint.queue->qp;
-    qp.connect(device.destination(), peer->address.queue.qpn.get(), std::min(port.mtu, static_cast<ibv_mtu>(device.mtu)));
+    qp.connect(device.destination(), peer->address.queue.qpn.get(),
+               std::min(port.mtu, static_cast<ibv_mtu>(device.mtu)));
     tracer.qp(qp, "connected");
     endpoint.peer = peer;
   });
@@ -150,7 +152,8 @@ void RcInterface::send_owed(Endpoint& ep) {
 // Nor is a grant that found nobody a failure, until the user sends something too.
 void RcInterface::on_send_error(SendQueue& queue, Failure& failure) {
   std::optional<mlx5::Cqe>& lost_grant = static_cast<Queue&>(queue).lost_grant;
-  const bool is_ours = static_cast<uint16_t>(queue.ring.producer() - failure.cqe->wqe_counter.get()) <= queue.trailing_control;
+  const bool is_ours =
+      static_cast<uint16_t>(queue.ring.producer() - failure.cqe->wqe_counter.get()) <= queue.trailing_control;
   const bool is_awaited = queue.owner != nullptr && (queue.owner->is_doomed || queue.owner->has_failed());
   if (is_ours && !is_awaited && (lost_grant || failure.cause.syndrome == mlx5::Syndrome::kRetriesExceeded)) {
     lost_grant = lost_grant.value_or(*failure.cqe);

@@ -37,7 +37,8 @@ void fence(SendQueue& queue) {
 
 }  // namespace
 
-ReliableInterface::ReliableInterface(const ucx::Opening& opening, const ReliableConfig& config, verbs::QpKind kind)
+ReliableInterface::ReliableInterface(const ucx::Opening& opening, const ReliableConfig& config,
+                                     verbs::QpKind kind)
     : Interface(opening, config.ib,
                 {.kind = kind,
                  .endpoint_size = sizeof(Endpoint),

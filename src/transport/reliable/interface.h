@@ -30,7 +30,8 @@ class ReliableInterface : public Interface {
       std::memcpy(copy.data(), Receiver::scattered_data(cqe), copy.size());
       rx.repost(wqe, index);
       handler.cb(handler.arg, copy.data(), cqe.byte_count.get(), 0);
-    } else if (handler.cb(handler.arg, wqe.buffer(), cqe.byte_count.get(), UCT_CB_PARAM_FLAG_DESC) != UCS_INPROGRESS) {
+    } else if (handler.cb(handler.arg, wqe.buffer(), cqe.byte_count.get(), UCT_CB_PARAM_FLAG_DESC) !=
+               UCS_INPROGRESS) {
       rx.repost(wqe, index);
     } else {
       rx.lend(rx.detach(index));

@@ -11,7 +11,7 @@ inline Pool* records_if(const void* completion, Interface& interface) {
 
 // Only an operation with a completion needs a record and a CQE of its own.
 [[gnu::always_inline]] inline ucs_status_t send_zcopy(const auto& lane, mlx5::Control control,
-                                                     uct_completion_t* completion) {
+                                                      uct_completion_t* completion) {
   if (completion == nullptr) {
     lane.send(control);
   } else {

@@ -30,14 +30,16 @@ struct PutShort {
   unsigned length;
   Remote remote;
 
-  bool passes(const Limits& limits, auto check) const { return check(length, limits.put_short, "put_short length"); }
+  bool passes(const Limits& limits, auto check) const {
+    return check(length, limits.put_short, "put_short length");
+  }
   size_t segments() const { return 1 + mlx5::inline_segments(length); }
   static Pool* pool(Interface& /*interface*/) { return nullptr; }
 
   template <typename Lane>
   [[gnu::always_inline]] ucs_status_t run(const Lane& lane) const {
-    mlx5::copy_short<Lane::kRoom - mlx5::kSegmentSize>(mlx5::start_inline(remote.start(lane, true), length), buffer,
-                                                       length);
+    mlx5::copy_short<Lane::kRoom - mlx5::kSegmentSize>(mlx5::start_inline(remote.start(lane, true), length),
+                                                       buffer, length);
     lane.send(remote_access(mlx5::Opcode::kWrite, mlx5::inline_segments(length)));
     return UCS_OK;
   }
@@ -96,7 +98,9 @@ struct GetBcopy {
   Remote remote;
   uct_completion_t* completion;
 
-  bool passes(const Limits& limits, auto check) const { return check(length, limits.am_buffer, "get_bcopy length"); }
+  bool passes(const Limits& limits, auto check) const {
+    return check(length, limits.am_buffer, "get_bcopy length");
+  }
   static size_t segments() { return 2; }
   static Pool* pool(Interface& interface) { return &interface.buffers; }
 
@@ -126,7 +130,9 @@ struct Atomic {
   uct_completion_t* completion;
 
   // Only 64-bit add and compare-swap have opcodes of their own. Masks make the rest from those two.
-  bool is_plain() const { return kIs64 && (operation == UCT_ATOMIC_OP_ADD || operation == UCT_ATOMIC_OP_CSWAP); }
+  bool is_plain() const {
+    return kIs64 && (operation == UCT_ATOMIC_OP_ADD || operation == UCT_ATOMIC_OP_CSWAP);
+  }
   bool adds() const { return operation == UCT_ATOMIC_OP_ADD || operation == UCT_ATOMIC_OP_XOR; }
 
   [[gnu::always_inline]] bool passes(const Limits& limits, auto check) const {
@@ -165,20 +171,21 @@ struct Atomic {
     if (adds()) {
       // Adding with no carry from any bit is XOR.
       control.opcode = mlx5::Opcode::kMaskedFetchAdd;
-      return mlx5::write_operands(at, mlx5::MaskedFetchAdd<T>{Big(value), Big(operation == UCT_ATOMIC_OP_XOR ? kAll : 0)});
+      return mlx5::write_operands(
+          at, mlx5::MaskedFetchAdd<T>{Big(value), Big(operation == UCT_ATOMIC_OP_XOR ? kAll : 0)});
     }
     control.opcode = mlx5::Opcode::kMaskedCompareSwap;
     const T changed = operation == UCT_ATOMIC_OP_AND ? ~value : operation == UCT_ATOMIC_OP_OR ? value : kAll;
-    return mlx5::write_operands(at, mlx5::MaskedCompareSwap<T>{Big(value), Big(compare), Big(changed),
-                                                               Big(operation == UCT_ATOMIC_OP_CSWAP ? kAll : 0)});
+    return mlx5::write_operands(at,
+                                mlx5::MaskedCompareSwap<T>{Big(value), Big(compare), Big(changed),
+                                                           Big(operation == UCT_ATOMIC_OP_CSWAP ? kAll : 0)});
   }
 };
 
 template <typename T>
 struct AtomicPost : Atomic<T> {
   AtomicPost(unsigned opcode, T operand, uint64_t address, uct_rkey_t key)
-      : Atomic<T>{opcode, operand, 0, {address, key},
-                  nullptr, nullptr} {}
+      : Atomic<T>{opcode, operand, 0, {address, key}, nullptr, nullptr} {}
 };
 
 template <typename T>

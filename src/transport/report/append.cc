@@ -14,8 +14,9 @@ void append_line(const char* setting, const std::string& path, std::string line)
   static std::atomic<const char*> last_failed = nullptr;
   const auto append = [&] {
     const std::string action = "appending to " + diag::printable(path);
-    const verbs::Descriptor file(path == "stderr" ? fcntl(STDERR_FILENO, F_DUPFD_CLOEXEC, 0)
-                                                  : open(path.c_str(), O_WRONLY | O_APPEND | O_CREAT | O_CLOEXEC, 0600),
+    const verbs::Descriptor file(path == "stderr"
+                                     ? fcntl(STDERR_FILENO, F_DUPFD_CLOEXEC, 0)
+                                     : open(path.c_str(), O_WRONLY | O_APPEND | O_CREAT | O_CLOEXEC, 0600),
                                  action.c_str());
     line += '\n';
     verbs::check(write(file.get(), line.data(), line.size()) < 0 ? -1 : 0, action.c_str());

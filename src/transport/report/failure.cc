@@ -42,8 +42,8 @@ diag::Path path_of(const verbs::Port& port, const PeerAddress& peer) {
 // WQEs have no back links, but each carries its own index.
 std::vector<uint16_t> wqes_before(const mlx5::SendRing& ring, uint16_t index) {
   std::vector<uint16_t> found;
-  for (uint16_t start = index - 1; found.size() < diag::kMaxEarlierWqes && uint16_t(index - start) <= kMaxWqeBlocks;
-       --start) {
+  for (uint16_t start = index - 1;
+       found.size() < diag::kMaxEarlierWqes && uint16_t(index - start) <= kMaxWqeBlocks; --start) {
     const mlx5::ControlSegment control = ring.control_at(start);
     if (control.index() == start && control.qpn() == ring.qpn() && ring.index_after(start) == index) {
       found.insert(found.begin(), start);
@@ -143,7 +143,8 @@ diag::Report compose(const Interface& interface, const Failure& failure) {
     }
   }
   if (failure.receive_wqe) {
-    const diag::ReceiveWqe wqe = diag::decode_receive_wqe(std::as_bytes(std::span(&*failure.receive_wqe, 1)), true);
+    const diag::ReceiveWqe wqe =
+        diag::decode_receive_wqe(std::as_bytes(std::span(&*failure.receive_wqe, 1)), true);
     report.wqe = diag::wqe_text(wqe);
     Evidence(interface, failure, report).local(wqe.pieces, diag::kLocalWrite);
   } else if (failure.cqe) {
@@ -165,7 +166,8 @@ ucs_log_level_t level_of(const Interface& interface, const Failure& failure, boo
 void publish(const Interface& interface, const Failure& failure, ucs_log_level_t level) {
   const bool is_fatal = level == UCS_LOG_LEVEL_FATAL;
   const diag::Process peer = failure.peer ? failure.peer->address.queue.owner.process() : diag::Process{};
-  const bool prints = is_fatal || (ucx::logs(level) && Process::instance().admit_report(failure.cause, peer, level));
+  const bool prints =
+      is_fatal || (ucx::logs(level) && Process::instance().admit_report(failure.cause, peer, level));
   const std::string& file = interface.domain.report_file();
   if (!prints && file.empty()) {
     return;
@@ -178,7 +180,8 @@ void publish(const Interface& interface, const Failure& failure, ucs_log_level_t
   if (!prints) {
     return;
   }
-  const auto lines = diag::report_lines(report, interface.domain.shows(Topic::kSendError, UCS_LOG_LEVEL_DEBUG));
+  const auto lines =
+      diag::report_lines(report, interface.domain.shows(Topic::kSendError, UCS_LOG_LEVEL_DEBUG));
   if (is_fatal) {
     Process::instance().sign_off();
     ucx::fatal(lines);
@@ -205,8 +208,9 @@ void freeze_if_wanted(const Interface& interface) noexcept {
   if (interface.domain.freezes_on_error() && !has_frozen.test_and_set()) {
     ucx::guarded("freezing", [] {
       ucx::log(UCS_LOG_LEVEL_ERROR,
-               fmt::format("frozen at the first error CQE: attach with 'gdb -p {0}', or resume with 'kill -CONT {0}'",
-                           getpid()));
+               fmt::format(
+                   "frozen at the first error CQE: attach with 'gdb -p {0}', or resume with 'kill -CONT {0}'",
+                   getpid()));
     });
     ucs_log_flush();
     std::raise(SIGSTOP);

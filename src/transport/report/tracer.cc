@@ -48,13 +48,15 @@ diag::SendRing readable_ring(const SendQueue& queue, const verbs::Port& port) {
 
 bool Tracer::is_wanted() const {
   const Domain& domain = interface_.domain;
-  return domain.shows(Topic::kSend, UCS_LOG_LEVEL_TRACE) || domain.shows(Topic::kCqe, UCS_LOG_LEVEL_TRACE_DATA) ||
+  return domain.shows(Topic::kSend, UCS_LOG_LEVEL_TRACE) ||
+         domain.shows(Topic::kCqe, UCS_LOG_LEVEL_TRACE_DATA) ||
          domain.shows(Topic::kCq, UCS_LOG_LEVEL_TRACE_POLL);
 }
 
 void Tracer::qp(const verbs::QueuePair& qp, const char* what) const noexcept {
   trace(interface_, Topic::kQp, UCS_LOG_LEVEL_TRACE, [&] {
-    std::string line = fmt::format("{} QP {:#x} on {} {}", interface_.name(), qp.number(), interface_.port.name, what);
+    std::string line =
+        fmt::format("{} QP {:#x} on {} {}", interface_.name(), qp.number(), interface_.port.name, what);
     if (const auto state = qp.query()) {
       line += fmt::format(
           ": state {} path_mtu {} pkey_index {} dest_qp_num {:#x} dlid {} sl {} timeout {} retry_cnt {} "
@@ -88,13 +90,15 @@ void Tracer::wqe(const SendQueue& queue, uint16_t index) const noexcept {
   trace(interface_, Topic::kSend, UCS_LOG_LEVEL_TRACE_DATA, [&] {
     const diag::SendRing ring = readable_ring(queue, interface_.port);
     const diag::SendWqe wqe = diag::decode_send_wqe(ring, index);
-    std::string line =
-        fmt::format("{} QP {:#x} wqe[{}]: {}", name(ring.qp_type), queue.ring.qpn(), index, diag::wqe_text(wqe));
+    std::string line = fmt::format("{} QP {:#x} wqe[{}]: {}", name(ring.qp_type), queue.ring.qpn(), index,
+                                   diag::wqe_text(wqe));
     if (wqe.control.opcode() == mlx5::Opcode::kSendImmediate) {
       // A bad address must give the adapter's error, and not a crash here, so only UCP's buffers are read.
-      const std::vector<std::byte> bytes = interface_.am_tracer != nullptr ? gather(ring, wqe) : std::vector<std::byte>();
+      const std::vector<std::byte> bytes =
+          interface_.am_tracer != nullptr ? gather(ring, wqe) : std::vector<std::byte>();
       const size_t skipped = std::min(bytes.size(), interface_.profile.wire_prefix);
-      line += message_text(UCT_AM_TRACE_TYPE_SEND, wqe.control.immediate.get(), std::span(bytes).subspan(skipped));
+      line += message_text(UCT_AM_TRACE_TYPE_SEND, wqe.control.immediate.get(),
+                           std::span(bytes).subspan(skipped));
     }
     return line;
   });

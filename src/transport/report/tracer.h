@@ -26,7 +26,8 @@ class Tracer {
   void armed() const noexcept;
 
  private:
-  std::string message_text(uct_am_trace_type_t direction, uint32_t word, std::span<const std::byte> bytes) const;
+  std::string message_text(uct_am_trace_type_t direction, uint32_t word,
+                           std::span<const std::byte> bytes) const;
 
   const Interface& interface_;
 };

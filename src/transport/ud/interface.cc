@@ -66,15 +66,16 @@ void UdInterface::describe(uct_iface_attr_t& attributes) const noexcept {
 }
 
 void UdInterface::add_timer_settings(diag::Report& report) const {
-  report.peer_timeout = {.limit = Seconds(config_.timeout), .setting = "UCX_UD_TIMEOUT", .retransmits = failed_retransmits_};
+  report.peer_timeout = {
+      .limit = Seconds(config_.timeout), .setting = "UCX_UD_TIMEOUT", .retransmits = failed_retransmits_};
 }
 
 void UdInterface::describe_work(const Endpoint& ep, control::PeerStatus& status) const {
   const auto& sender = static_cast<const UdEndpoint&>(ep);
   status.outstanding = sender.in_flight();
   if (const Operation* oldest = sender.window.front(); oldest != nullptr && status.outstanding != 0) {
-    status.oldest = fmt::format("SEND psn {} [len {}], after {} retransmissions", sender.acked, oldest->length,
-                                sender.retransmits);
+    status.oldest = fmt::format("SEND psn {} [len {}], after {} retransmissions", sender.acked,
+                                oldest->length, sender.retransmits);
   }
 }
 
@@ -183,7 +184,8 @@ void UdInterface::on_qp_event(const AsyncEvent& event) {
     queue_.event = event.type;
     stop(queue_);
     fail_all(diag::Cause::of_event(event.type));
-  } else if (const auto state = queue_.qp->query(); state && state->qp_state == IBV_QPS_ERR && !queue_.is_stopped) {
+  } else if (const auto state = queue_.qp->query();
+             state && state->qp_state == IBV_QPS_ERR && !queue_.is_stopped) {
     stop(queue_);  // after a receive error, which no send may come to notice
     queue_.is_broken = true;
   }

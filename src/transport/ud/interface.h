@@ -1,5 +1,5 @@
-// ud_belfry: reliable, ordered messages over one datagram QP. Acknowledgements are cumulative and name the gap
-// after them; a receiver keeps what comes early.
+// ud_belfry: reliable, ordered messages over one datagram QP. Acknowledgements are cumulative and name the
+// gap after them; a receiver keeps what comes early.
 //
 // Every call holds the worker's async lock, because a timer on the async thread acknowledges, retransmits and
 // runs the callbacks that allow it, while the application is away.
@@ -27,8 +27,8 @@ class UdInterface final : public Interface {
     const uint32_t word = cqe.immediate.get();
     const uint32_t length = cqe.byte_count.get();
     const uint32_t id = word - flowing_->expected;
-    if (id > header::kIdMask || length < kPrefix || mlx5::load<StreamId>(buffer + mlx5::kGrhSize) != flowing_->stream)
-        [[unlikely]] {
+    if (id > header::kIdMask || length < kPrefix ||
+        mlx5::load<StreamId>(buffer + mlx5::kGrhSize) != flowing_->stream) [[unlikely]] {
       receive_slowly(index, word, length);
       return;
     }

@@ -1,5 +1,5 @@
-// Active messages on UD. base/post.h says what an operation is. Each leaves a packet in its endpoint's window,
-// from which it can be sent again.
+// Active messages on UD. base/post.h says what an operation is. Each leaves a packet in its endpoint's
+// window, from which it can be sent again.
 #pragma once
 
 #include "transport/base/arguments.h"
@@ -11,20 +11,23 @@ namespace belfry::transport::ud {
 inline constexpr size_t kPiecesOffset = kMaxWqeSize;
 
 // Gives the packet the next sequence number, and returns its control segment.
-[[gnu::always_inline]] inline mlx5::Control enqueue(UdEndpoint& ep, Operation& packet, uint32_t word, size_t length,
-                                                   size_t segments) {
+[[gnu::always_inline]] inline mlx5::Control enqueue(UdEndpoint& ep, Operation& packet, uint32_t word,
+                                                    size_t length, size_t segments) {
   const mlx5::Be32 immediate(with_psn(ep.next_psn, word));
   packet.header = immediate;
   packet.end = ++ep.next_psn;
   packet.length = length;
   packet.pieces = 0;
   ep.window.push(packet);
-  return {.opcode = mlx5::Opcode::kSendImmediate, .segments = static_cast<uint8_t>(segments), .immediate = immediate};
+  return {.opcode = mlx5::Opcode::kSendImmediate,
+          .segments = static_cast<uint8_t>(segments),
+          .immediate = immediate};
 }
 
 // The stream's name is always inline. A retransmission may leave after its buffer has been reused, and must
 // then still be a duplicate that the receiver drops.
-[[gnu::always_inline]] inline std::byte* start_packet(std::byte* body, StreamId stream, size_t further_inline) {
+[[gnu::always_inline]] inline std::byte* start_packet(std::byte* body, StreamId stream,
+                                                      size_t further_inline) {
   std::byte* at = mlx5::start_inline(body, sizeof(stream) + further_inline);
   mlx5::store(at, stream);
   return at + sizeof(stream);
@@ -60,7 +63,8 @@ struct AmBcopy : BcopyArguments {
     }
     auto& ep = static_cast<UdEndpoint&>(lane.ep);
     start_packet(lane.body(), ep.stream, 0);
-    lane.send(enqueue(ep, *packet, id, length, 1 + write_payload_segment(lane.body() + mlx5::kSegmentSize, *packet, length)));
+    lane.send(enqueue(ep, *packet, id, length,
+                      1 + write_payload_segment(lane.body() + mlx5::kSegmentSize, *packet, length)));
     return length;
   }
 };
@@ -84,8 +88,8 @@ struct AmZcopy : ZcopyArguments {
 
     mlx5::copy_short<Lane::kRoom>(start_packet(lane.body(), ep.stream, head_length), head, head_length);
     const size_t written = pieces.write_segments(lane.body() + head_segments() * mlx5::kSegmentSize);
-    const mlx5::Control control =
-        enqueue(ep, packet, id | (completion != nullptr ? header::kRequest : 0), length(), head_segments() + written);
+    const mlx5::Control control = enqueue(ep, packet, id | (completion != nullptr ? header::kRequest : 0),
+                                          length(), head_segments() + written);
     packet.pieces = pieces.count;
     lane.send(control);
     return UCS_INPROGRESS;

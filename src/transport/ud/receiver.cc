@@ -48,8 +48,8 @@ void UdInterface::receive_slowly(mlx5::Be16 index, uint32_t word, uint32_t lengt
     owe_ack(*from, true);
   } else if (header::is(word, Kind::kClose)) {
     close_inbound(*from);
-  } else if (distance(*from, word) == 0 && from->early.empty() && from->accepted.empty() && from->fragments.empty() &&
-             (word & header::kFragment) == 0 && !is_async_pass) {
+  } else if (distance(*from, word) == 0 && from->early.empty() && from->accepted.empty() &&
+             from->fragments.empty() && (word & header::kFragment) == 0 && !is_async_pass) {
     from->expected += with_psn(1, 0);
     owe_ack(*from, (word & header::kRequest) != 0);
     flowing_ = from;
@@ -79,7 +79,8 @@ bool UdInterface::hold(Inbound& from, mlx5::Be16 index, uint32_t word, uint32_t 
   ReceiveBuffer* before = nullptr;
   const bool is_last = !from.early.empty() && distance(from, from.early.back().header.get()) < ahead;
   for (ReceiveBuffer* other = is_last ? &from.early.back() : from.early.front();
-       other != nullptr && distance(from, other->header.get()) <= ahead; other = ItemQueue<ReceiveBuffer>::after(*other)) {
+       other != nullptr && distance(from, other->header.get()) <= ahead;
+       other = ItemQueue<ReceiveBuffer>::after(*other)) {
     before = other;
   }
   if (before != nullptr && distance(from, before->header.get()) == ahead) {

@@ -85,7 +85,7 @@ void UdInterface::retire_window(UdEndpoint& ep) {
     }
     return;
   }
-  const Watch watch(*this, ep);
+  Watch watch(*this, ep);
   while (Operation* record = watch.is_gone() ? nullptr : ep.window.retire(ep.acked)) {
     record->finish(UCS_OK);
   }
@@ -111,7 +111,8 @@ void UdInterface::check_timers(UdEndpoint& ep, Clock::time_point now) {
     note_loss(ep);
     ep.recovery_end = ep.next_psn;
     resend(ep, ep.acked, ep.acked + 1);
-    const Seconds longest = std::max(std::min(kLongestPatience, Seconds(config_.timeout / 8)), Seconds(config_.tick));
+    const Seconds longest =
+        std::max(std::min(kLongestPatience, Seconds(config_.timeout / 8)), Seconds(config_.tick));
     ep.patience = std::min(ep.patience * config_.backoff, longest);
   }
   ep.resend_at = now + std::chrono::duration_cast<Clock::duration>(ep.patience);

@@ -29,11 +29,8 @@ void UdInterface::post(const Peer& peer, mlx5::Control control, StagedWqe& wqe, 
 void UdInterface::post_control(const Peer& peer, StreamId stream, uint32_t word) {
   StagedWqe wqe;
   start_packet(wqe.bytes.data() + body_offset, stream, 0);
-  post(peer,
-       {.opcode = mlx5::Opcode::kSendImmediate,
-        .segments = 1,
-        .immediate = mlx5::Be32(word)},
-       wqe, counters.control);
+  post(peer, {.opcode = mlx5::Opcode::kSendImmediate, .segments = 1, .immediate = mlx5::Be32(word)}, wqe,
+       counters.control);
 }
 
 // A packet that needs acknowledging but carries no message: the stream's first, or else a probe. It needs a
@@ -59,7 +56,8 @@ bool UdInterface::has_resources(Endpoint& ep, Traffic /*traffic*/) {
   if (sender.in_flight() >= sender.window_size || sender.owes_control || !has_shared_resources()) {
     return false;
   }
-  const size_t fragments = sender.max_payload < limits.am_buffer ? limits.am_buffer / sender.max_payload + 1 : 1;
+  const size_t fragments =
+      sender.max_payload < limits.am_buffer ? limits.am_buffer / sender.max_payload + 1 : 1;
   if (!buffers.reserve(fragments)) {
     schedule(ep);  // the buffers may be another endpoint's, whose acknowledgement would not wake this one
     return false;
@@ -133,7 +131,10 @@ void UdInterface::send_owed(Endpoint& ep) {
          {.opcode = mlx5::Opcode::kSendImmediate,
           .segments = static_cast<uint8_t>(segments),
           .immediate = packet->header | mlx5::Be32(is_done() ? header::kRequest : 0)},
-         wqe, sender.is_recovering ? counters.retransmits : is_control ? counters.control : counters.send);
+         wqe,
+         sender.is_recovering ? counters.retransmits
+         : is_control         ? counters.control
+                              : counters.send);
     sender.retransmits += sender.is_recovering ? 1 : 0;
   }
   sender.owes_control = !is_done();
@@ -162,7 +163,8 @@ ucs_status_t UdInterface::cancel(Endpoint& ep, uct_completion_t* completion) {
   UdEndpoint& sender = sender_of(ep);
   if (!ep.is_cancelled) {
     const bool is_idle = sender.window.empty();
-    for (Operation* record = sender.window.front(); record != nullptr; record = OperationList::after(*record)) {
+    for (Operation* record = sender.window.front(); record != nullptr;
+         record = OperationList::after(*record)) {
       record->kind = record->kind == Operation::Kind::kBuffer ? record->kind : Operation::Kind::kCancelled;
     }
     abandon(sender);
@@ -172,7 +174,8 @@ ucs_status_t UdInterface::cancel(Endpoint& ep, uct_completion_t* completion) {
   // The send queue finishes its records in order, so this one comes after the endpoint's own.
   const Operation* oldest = queue_.operations.front();
   sender.is_draining &= oldest != nullptr && mlx5::has_reached(sender.cancelled_until, oldest->end);
-  return sender.is_draining ? notify_at(queue_.operations, queue_.operations.back().end, completion, Operation::Kind::kCancelled)
+  return sender.is_draining ? notify_at(queue_.operations, queue_.operations.back().end, completion,
+                                        Operation::Kind::kCancelled)
                             : UCS_OK;
 }
 
