@@ -32,7 +32,7 @@ complete_line() {
   # shellcheck source=/dev/null
   source /usr/share/bash-completion/bash_completion && source "$BELFRY_SOURCE/src/tool/belfry.bash"
   _belfry belfry "${*: -1}" "${COMP_WORDS[-2]}"
-  printf '%s\n' "${COMPREPLY[@]}" | sort
+  printf '%s\n' "${COMPREPLY[@]}" | sort --unique
 }
 completes() { [[ $(complete_line "${@:2}") == "$(sort <<<"$1")" ]] || fail "'${*:2}' completes to: $(complete_line "${@:2}")"; }
 

@@ -92,7 +92,7 @@ void examine_port(const verbs::Device& device, uint8_t number, HostReport& repor
     report.findings.push_back(describe_port(port));
     report.findings.push_back(describe_gid(port));
     report.usable_ports.push_back(name);
-  } catch (const std::invalid_argument& error) {
+  } catch (const std::exception& error) {
     report.findings.push_back({Verdict::kFailure, "port", name, error.what()});
   }
 }
