@@ -1,11 +1,12 @@
 #include "tool/doctor.h"
 
-#include <fmt/format.h>
+#include <fmt/core.h>
 
 #include <algorithm>
 #include <csignal>
 #include <cstring>
 #include <nlohmann/json.hpp>
+#include <utility>
 
 #include "tool/environment.h"
 #include "tool/failure.h"
@@ -137,13 +138,6 @@ void check_ucx_on_path(Examination& examination) {
   }
 }
 
-void check_settings(Examination& examination) {
-  const std::string tls = users_choice("UCX_TLS");
-  if (const std::optional<Advice> advice = tls.empty() ? std::nullopt : check_tls(tls)) {
-    examination.add({Verdict::kWarning, "settings", "", advice->problem, advice->fix});
-  }
-}
-
 }  // namespace
 
 int doctor(const DoctorOptions& options) {
@@ -155,7 +149,9 @@ int doctor(const DoctorOptions& options) {
   Examination examination(options.json);
   const bool module_loads = examination.probe({"ucx"}, "ucx");
   check_ucx_on_path(examination);
-  check_settings(examination);
+  if (const std::optional<Advice> advice = check_tls()) {
+    examination.add({Verdict::kWarning, "settings", "", advice->problem, advice->fix});
+  }
   examination.probe({"host"}, "device");
   if (module_loads) {
     for (const std::string& port : examination.usable_ports()) {

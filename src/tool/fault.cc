@@ -1,6 +1,6 @@
 #include "tool/fault.h"
 
-#include <fmt/format.h>
+#include <fmt/core.h>
 
 #include <stdexcept>
 

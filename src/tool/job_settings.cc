@@ -13,12 +13,7 @@ namespace {
 // The NAME=VALUE pairs that `belfry run` has set, so that a nested one can tell them from the user's.
 constexpr const char* kOurSettings = "BELFRY_RUN_SETTINGS";
 
-struct Transport {
-  std::string_view name;
-  std::string_view family;  // UCX_<family>_FAILURE is the setting that it inherits
-};
-constexpr std::array kTransports{Transport{"rc_belfry", "RC"}, Transport{"dc_belfry", "DC"},
-                                 Transport{"ud_belfry", "UD"}};
+constexpr std::array kTransports{"rc_belfry", "dc_belfry", "ud_belfry"};
 
 // The value of the last "name = value" line; UCX's and Open MPI's files both have that form.
 std::string value_in_file(const std::string& path, std::string_view name) {
@@ -52,38 +47,14 @@ void withdraw_outer_defaults() {
   set_variable(kOurSettings, "");
 }
 
-// We are a rank, or the command names a launcher: perhaps after `timeout`, or inside `sh -c`.
-bool is_mpi_job(const std::vector<std::string>& command) {
-  constexpr std::array kRanks{"OMPI_COMM_WORLD_RANK", "PMIX_RANK", "PMI_RANK"};
-  constexpr std::array<std::string_view, 6> kLaunchers{"mpirun",  "mpiexec", "orterun",
-                                                       "prterun", "oshrun",  "srun"};
-  const auto is_launcher = [&](const std::string& word) {
-    const std::string_view program = file_name(word);
-    return std::ranges::count(kLaunchers, program.substr(0, program.find('.'))) > 0;
-  };
-  return !std::ranges::all_of(kRanks, &std::string::empty, variable) ||
-         std::ranges::any_of(split(join(command, " "), " \t\n;&|()"), is_launcher);
-}
-
-std::string default_tls(Device device, bool mpi) {
+std::string default_tls(Device device) {
   if (device == Device::kHardware) {
     // Only the transports that ours replace go. Shared memory and GPUs keep theirs, and a peer without Belfry
     // is reached over rc_verbs and ud_verbs, which UCP ranks below ours.
     return "^rc_mlx5,dc_mlx5,ud_mlx5,ud_mlx5:aux";
   }
   // A UCP listener needs tcp, but as an auxiliary it carries no data.
-  return std::string("rc_belfry,dc_belfry,ud_belfry,self") + (mpi ? "" : ",tcp:aux");
-}
-
-// UCP 1.22 accepts a lost connection even where nobody handles it, and the job would hang in silence.
-void end_job_on_failure(const std::string& tls) {
-  for (const Transport& transport : kTransports) {
-    if (tls_enables(tls, transport.name)) {  // UCP warns of a setting that nothing reads
-      const std::string prefix = "UCX_" + std::string(transport.family);
-      set_default(prefix + "_BELFRY_FAILURE", "fatal",
-                  {prefix + "_FAILURE", "UCX_IB_FAILURE", "UCX_FAILURE"});
-    }
-  }
+  return "rc_belfry,dc_belfry,ud_belfry,self,tcp:aux";
 }
 
 void configure_open_mpi(Device device) {
@@ -123,8 +94,12 @@ std::string users_choice(const std::string& name) {
   return value;
 }
 
-std::optional<Advice> check_tls(const std::string& tls) {
-  if (std::ranges::none_of(kTransports, [&](const Transport& ours) { return tls_enables(tls, ours.name); })) {
+std::optional<Advice> check_tls() {
+  const std::string tls = users_choice("UCX_TLS");
+  if (tls.empty()) {
+    return std::nullopt;
+  }
+  if (std::ranges::none_of(kTransports, [&](const char* ours) { return tls_enables(tls, ours); })) {
     return Advice{"UCX_TLS=" + tls + " leaves Belfry out",
                   "unset it, or name rc_belfry,dc_belfry,ud_belfry in it"};
   }
@@ -142,19 +117,14 @@ bool tls_enables(std::string_view tls, std::string_view transport) {
   return lists("all") || denies != (lists(transport) || lists("\\" + std::string(transport)));
 }
 
-void apply_job_settings(Device device, const std::vector<std::string>& command) {
+void apply_job_settings(Device device) {
   withdraw_outer_defaults();
-  const bool mpi = is_mpi_job(command);
-  set_default("UCX_TLS", default_tls(device, mpi));
-  const std::string tls = users_choice("UCX_TLS");
-  if (const std::optional<Advice> advice = check_tls(tls)) {
+  set_default("UCX_TLS", default_tls(device));
+  if (const std::optional<Advice> advice = check_tls()) {
     note_once_per_host("warning: " + advice->problem + "; " + advice->fix);
   }
   // rdmacm would hand our transports the device addresses of UCX's own.
   set_default("UCX_SOCKADDR_TLS_PRIORITY", "tcp");
-  if (mpi) {
-    end_job_on_failure(tls);
-  }
   configure_open_mpi(device);
   configure_mpich(device);
 }

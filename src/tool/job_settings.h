@@ -4,7 +4,6 @@
 #include <optional>
 #include <string>
 #include <string_view>
-#include <vector>
 
 #include "tool/device_choice.h"
 
@@ -16,13 +15,13 @@ struct Advice {
 };
 
 // Sets each variable for which the user has made no choice, and warns of a choice that leaves us out.
-void apply_job_settings(Device device, const std::vector<std::string>& command);
+void apply_job_settings(Device device);
 
 // The value of a UCX_* or OMPI_MCA_* variable, from the environment or the user's own configuration files.
 std::string users_choice(const std::string& name);
 
-// What is wrong with this value of UCX_TLS, if anything.
-std::optional<Advice> check_tls(const std::string& tls);
+// What is wrong with UCX_TLS, if anything.
+std::optional<Advice> check_tls();
 
 // Whether UCP, given this value of UCX_TLS, may send data over the transport.
 bool tls_enables(std::string_view tls, std::string_view transport);

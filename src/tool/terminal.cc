@@ -1,6 +1,6 @@
 #include "tool/terminal.h"
 
-#include <fmt/format.h>
+#include <fmt/core.h>
 #include <unistd.h>
 
 #include "tool/environment.h"

@@ -83,25 +83,21 @@ keeps_the_users_choices() {
   mkdir -p home/.openmpi
   printf '# mine\r\n  osc = rdma # why not\r\n' >home/.openmpi/mca-params.conf
   echo UCX_TLS=dc_belfry,ud_belfry >home/ucx.conf
-  environment env HOME=home PMI_RANK=0 OMPI_MCA_pml=ob1 OMPI_MCA_pml_ucx_tls=x UCX_UD_FAILURE=warn "${run[@]}" --
+  environment env HOME=home OMPI_MCA_pml=ob1 OMPI_MCA_pml_ucx_tls=x "${run[@]}" --
   has OMPI_MCA_pml=ob1
   has OMPI_MCA_opal_common_ucx_devices=any
-  has UCX_DC_BELFRY_FAILURE=fatal
-  says_not '^(UCX_TLS|OMPI_MCA_osc|OMPI_MCA_opal_common_ucx_tls|UCX_(RC|UD)_BELFRY_FAILURE)=' stdout.out
+  says_not '^(UCX_TLS|OMPI_MCA_osc|OMPI_MCA_opal_common_ucx_tls)=' stdout.out
   is_quiet
 }
 
-only_mpi_jobs_end_on_failure() {
-  environment "${run[@]}" --
-  says_not FAILURE stdout.out
-  ln -sf /usr/bin/env mpiexec.any
-  environment "${run[@]}" -- timeout 60 ./mpiexec.any
-  has UCX_RC_BELFRY_FAILURE=fatal
-  # The outer run took this for no MPI job. The inner one revises that, and keeps what the user has changed since.
-  environment "${run[@]}" -- env PMIX_RANK=3 OMPI_MCA_pml=ob1 belfry run --
-  has UCX_UD_BELFRY_FAILURE=fatal
-  has UCX_TLS=rc_belfry,dc_belfry,ud_belfry,self
+# The inner run revises the outer one's settings, and keeps what the user has changed between them.
+nests_on_another_device() {
+  environment "${with_adapter[@]}" belfry run -- env OMPI_MCA_pml=ob1 "${run[@]}" --
+  has UCX_TLS=rc_belfry,dc_belfry,ud_belfry,self,tcp:aux
   has OMPI_MCA_pml=ob1
+  environment "${with_adapter[@]}" "${run[@]}" -- belfry run --device hw --
+  says '^UCX_TLS=\^rc_mlx5' stdout.out
+  says_not 'NOLOCAL|libbelfry_sim' stdout.out
 }
 
 warns_of_tls_without_us() {
@@ -146,7 +142,7 @@ fi
 check "an adapter" takes_an_adapter
 check "an unusable adapter" refuses_an_unusable_adapter
 check "the user's choices" keeps_the_users_choices
-check "MPI jobs" only_mpi_jobs_end_on_failure
+check "nesting on another device" nests_on_another_device
 check "UCX_TLS without us" warns_of_tls_without_us
 check "UCP's choice on an adapter" ours_win_on_an_adapter
 check "a peer without Belfry" reaches_a_peer_without_belfry

@@ -1,6 +1,6 @@
 #include "tool/probe/host.h"
 
-#include <fmt/format.h>
+#include <fmt/core.h>
 #include <sys/mman.h>
 #include <sys/resource.h>
 

@@ -1,10 +1,11 @@
 // The checks of `belfry doctor` that load UCX or open a device. Each run prints its findings, one to a line.
 #include <dlfcn.h>
-#include <fmt/format.h>
+#include <fmt/core.h>
 #include <ucp/api/ucp.h>
 
 #include <algorithm>
 
+#include "tool/environment.h"
 #include "tool/failure.h"
 #include "tool/probe/host.h"
 #include "tool/probe/self_test.h"
@@ -64,7 +65,7 @@ void probe(const std::vector<std::string>& arguments) {
   } else if (is("host", 0)) {
     std::ranges::for_each(examine_host().findings, print);
   } else if (is("ports", 0)) {
-    fmt::print("{}\n", fmt::join(examine_host().usable_ports, "\n"));
+    std::puts(join(examine_host().usable_ports, "\n").c_str());
   } else if (is("selftest", 2)) {
     self_test(arguments[1], arguments[2]);
   } else if (is("provoke", 2)) {

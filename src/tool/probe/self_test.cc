@@ -1,6 +1,6 @@
 #include "tool/probe/self_test.h"
 
-#include <fmt/format.h>
+#include <fmt/core.h>
 #include <poll.h>
 
 #include <algorithm>
