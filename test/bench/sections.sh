@@ -94,8 +94,8 @@ mpi_cost() {
   prefix=$(mpi_prefix openmpi "$ucx")
   use_mpi openmpi "$prefix" || die "no Open MPI in $prefix; BELFRY_OPENMPI names its prefix"
   read -ra compiler < <(setting CXX)
-  "${compiler[@]}" -O2 -DFMT_HEADER_ONLY -I"$top/test" -o "$build/$program" "$top/test/bench/mpi_cost.cc" \
-    "$build/test/bench/libmeter.a" "${mpi_flags[@]}"
+  "${compiler[@]}" -O2 -I"$top/test" -o "$build/$program" "$top/test/bench/mpi_cost.cc" \
+    "$build/test/bench/libmeter.a" "$build/src/format/libformat.a" "${mpi_flags[@]}"
   OMPI_MCA_pml=ucx OMPI_MCA_btl=self OMPI_MCA_ess_singleton_isolated=1 host_cost "$@"
 }
 

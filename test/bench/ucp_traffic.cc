@@ -10,7 +10,7 @@
 namespace belfry::bench {
 namespace {
 
-constexpr unsigned kAmId = 3;
+constexpr unsigned kUcpAmId = 3;
 constexpr ucp_tag_t kTag = 7;
 
 // A context, a worker, and a buffer that the application has mapped.
@@ -97,7 +97,7 @@ class UcpTraffic {
                 });
     } else if (case_.operation == "ucp_am") {
       set_am_handler();
-      two_sided([&] { return ucp_am_send_nbx(endpoint, kAmId, nullptr, 0, local, size, &plain_); },
+      two_sided([&] { return ucp_am_send_nbx(endpoint, kUcpAmId, nullptr, 0, local, size, &plain_); },
                 [&] { ++awaited_messages_; });
     } else if (case_.operation == "ucp_put") {
       one_sided([&] { return ucp_put_nbx(endpoint, local, size, address, sender_.key(), &plain_); });
@@ -192,7 +192,7 @@ class UcpTraffic {
     ucp_am_handler_param_t handler = {};
     handler.field_mask =
         UCP_AM_HANDLER_PARAM_FIELD_ID | UCP_AM_HANDLER_PARAM_FIELD_CB | UCP_AM_HANDLER_PARAM_FIELD_ARG;
-    handler.id = kAmId;
+    handler.id = kUcpAmId;
     handler.arg = this;
     handler.cb = [](void* argument, const void*, size_t, void* data, size_t length,
                     const ucp_am_recv_param_t* message) {
