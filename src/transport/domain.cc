@@ -10,12 +10,6 @@
 #include "ucx/boundary.h"
 
 namespace belfry::transport {
-namespace {
-
-// A page to itself: the kernel may keep registered pages out of a forked child.
-alignas(65536) std::array<std::byte, 65536> flush_page;
-
-}  // namespace
 
 Domain::Domain(const std::string& name, const DomainConfig& config)
     : device_(name),
@@ -69,8 +63,11 @@ uint8_t Domain::port_number(std::string_view port_name) const {
 uint32_t Domain::flush_key() {
   const std::lock_guard lock(mutex_);
   if (!flush_region_) {
+    // A whole page: it is mapped at address 0, and the kernel may keep it out of a forked child.
+    flush_page_.reset(verbs::created(std::aligned_alloc(getpagesize(), getpagesize()), "allocating a page"));
+    std::memset(flush_page_.get(), 0, sizeof(uint64_t));
     flush_region_.reset(verbs::created(
-        ibv_reg_mr_iova(device_.pd(), flush_page.data(), sizeof(uint64_t), 0, IBV_ACCESS_REMOTE_READ),
+        ibv_reg_mr_iova(device_.pd(), flush_page_.get(), sizeof(uint64_t), 0, IBV_ACCESS_REMOTE_READ),
         "ibv_reg_mr"));
   }
   return flush_region_->rkey;

@@ -60,6 +60,7 @@ class Domain final : public ucx::MemoryDomain, private ucx::RegistrationCache::S
   bool freezes_on_error_;
 
   std::mutex mutex_;  // for the rest
+  verbs::Owner<void, std::free> flush_page_;
   verbs::MemoryRegion flush_region_;
   std::vector<Mailbox*> listeners_;
   std::unique_ptr<ucx::RegistrationCache> cache_;
