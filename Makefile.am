@@ -13,7 +13,7 @@ module_link_flags = -shared -Wl,--no-undefined -Wl,--as-needed -Wl,--exclude-lib
 # Each still compiles by itself.
 %.unit.cc: Makefile
 	@$(MKDIR_P) $(@D)
-	$(AM_V_GEN)printf '#include "%s"\n' $(patsubst src/%,%,$(filter %.cc,$($(subst /,_,$*)_unit))) > $@
+	$(AM_V_GEN)printf '#include "%s"\n' $(patsubst test/%,%,$(patsubst src/%,%,$(filter %.cc,$($(subst /,_,$*)_unit)))) > $@
 .PRECIOUS: %.unit.cc
 
 test_cppflags = $(AM_CPPFLAGS) -I$(srcdir)/test

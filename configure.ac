@@ -35,6 +35,7 @@ AS_IF([test "$enable_tests" = yes], [
   BELFRY_REQUIRE([gtest/gtest.h], [GoogleTest], [libgtest-dev])
   BELFRY_REQUIRE([gmock/gmock.h], [GoogleMock], [libgmock-dev])
   BELFRY_REQUIRE([rapidcheck.h], [RapidCheck], [librapidcheck-dev])
+  BELFRY_REQUIRE([re2/re2.h], [RE2], [libre2-dev])
   BELFRY_REQUIRE([valgrind/callgrind.h], [Valgrind], [valgrind])
 ])
 

@@ -10,7 +10,7 @@ build_packages=(
 demo_packages=(netpipe-openmpi openmpi-bin)
 
 test_packages=(
-  libgmock-dev libgtest-dev librapidcheck-dev valgrind
+  libgmock-dev libgtest-dev librapidcheck-dev libre2-dev valgrind
   ibverbs-utils perftest
   hpcc libmpich-dev libopenmpi-dev mpich netpipe-openmpi openmpi-bin
   bash-completion bsdutils iproute2 jq man-db util-linux

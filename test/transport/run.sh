@@ -1,0 +1,8 @@
+#!/bin/sh
+# Runs transport_test on a fabric of its own: run.sh FILTER [OPTIONS OF belfry run]
+set -eu
+
+filter=$1
+shift
+exec belfry run --device sim --step manual --fabric "transport-test-$$" "$@" -- \
+  "$BELFRY_BUILD/test/transport/transport_test" --gtest_filter="$filter" --gtest_brief=1
