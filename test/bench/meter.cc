@@ -87,6 +87,7 @@ void Meter::count_instructions(const Case& measured, const Plan& plan, const Bat
   CALLGRIND_START_INSTRUMENTATION;
   std::string file_name = measured.name;
   std::replace(file_name.begin(), file_name.end(), '/', '-');
+  double barriers = 0;
   for (const Side side : plan.sides) {
     collecting_.at(static_cast<size_t>(side)) = true;
     const double operations = batch();
@@ -99,10 +100,11 @@ void Meter::count_instructions(const Case& measured, const Plan& plan, const Bat
         dump.c_str(),
         fmt::format("{}/{}.{}.{}.callgrind", directory_, transport_, file_name, name_of(side)).c_str());
     report(measured, side, "instructions", static_cast<double>(profile.instructions) / operations);
-    report(measured, side, "barriers", static_cast<double>(profile.barriers) / operations);
+    barriers += static_cast<double>(profile.barriers) / operations;
     report(measured, side, "tracing", static_cast<double>(profile.tracing) / operations);
   }
   CALLGRIND_STOP_INSTRUMENTATION;
+  report(measured, plan.sides.front(), "barriers", barriers);
 }
 
 double Meter::empty_window_time() {
@@ -138,22 +140,21 @@ void Meter::count_time(const Case& measured, const Plan& plan, const Batch& batc
 }
 
 void Meter::count_device(const Case& measured, const Plan& plan, const Batch& batch) {
-  std::map<std::string, uint64_t> before;
-  for (const char* name : {"cqes", "recv_cqes", "commands"}) {
-    before[name] = simulator::counter(name);
-  }
+  const uint64_t cqes = simulator::counter("cqes");
+  const uint64_t commands = simulator::counter("commands");
   const double operations = batch();
-  const auto each = [&](const char* name) {
-    return static_cast<double>(simulator::counter(name) - before.at(name)) / operations;
+  const auto report_each = [&](const char* metric, auto amount) {
+    report(measured, plan.sides.front(), metric, static_cast<double>(amount) / operations);
   };
+  double doorbells = 0;
   for (const Side side : plan.sides) {
-    report(measured, side, "doorbells", total(side).amount / operations);
-    if (!plan.only_windows) {
-      const double others = plan.sides.size() == 1 ? 0 : each("recv_cqes");
-      report(measured, side, "cqes", side == Side::kReceive ? each("recv_cqes") : each("cqes") - others);
-    }
+    doorbells += total(side).amount;
   }
-  report(measured, plan.sides.front(), "commands", each("commands"));
+  report_each("doorbells", doorbells);
+  report_each("commands", simulator::counter("commands") - commands);
+  if (!plan.only_windows) {
+    report_each("cqes", simulator::counter("cqes") - cqes);
+  }
 }
 
 void Meter::report(const Case& measured, Side side, const char* metric, double value) const {

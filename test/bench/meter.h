@@ -14,6 +14,7 @@
 
 namespace belfry::bench {
 
+// Instructions and time are given for each side; barriers, doorbells and CQEs for both together.
 // Each pass is a run of its own, because each way of measuring would disturb the others.
 enum class Pass {
   kInstructions,  // under callgrind: instructions and barriers

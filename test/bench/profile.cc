@@ -6,12 +6,14 @@
 #include <cstdlib>
 #include <cstring>
 #include <fstream>
+#include <optional>
 #include <stdexcept>
 
 namespace belfry::bench {
 namespace {
 
-bool is_barrier(const uint8_t* code) {
+bool is_barrier(uintptr_t address) {
+  const auto* code = reinterpret_cast<const uint8_t*>(address);
 #if defined(__x86_64__)
   return code[0] == 0x0f && code[1] == 0xae && code[2] >= 0xe8;  // lfence, mfence, sfence
 #elif defined(__aarch64__)
@@ -21,20 +23,24 @@ bool is_barrier(const uint8_t* code) {
 #endif
 }
 
-// Where the addresses of a loaded library start, or null for what is no library, such as this program.
-const uint8_t* library_base(const std::string& path) {
-  void* library =
-      path.find(".so") == std::string::npos ? nullptr : dlopen(path.c_str(), RTLD_LAZY | RTLD_NOLOAD);
-  if (library == nullptr) {
-    return nullptr;
-  }
-  link_map* map = nullptr;
-  dlinfo(library, RTLD_DI_LINKMAP, &map);
-  dlclose(library);
-  return reinterpret_cast<const uint8_t*>(map->l_addr);  // NOLINT(performance-no-int-to-ptr)
-}
-
 bool is_simulator(const std::string& path) { return path.ends_with("/libbelfry_sim.so"); }
+
+// What to add to the addresses that callgrind gives for an object; nothing for one that does not count.
+std::optional<uintptr_t> counted_base(const std::string& path) {
+  if (path == "???") {
+    return 0;  // code that Valgrind has no file for
+  }
+  if (is_simulator(path) || path.find(".so", path.rfind('/')) == std::string::npos) {
+    return std::nullopt;
+  }
+  void* library = dlopen(path.c_str(), RTLD_LAZY | RTLD_NOLOAD);
+  link_map* map = nullptr;
+  if (library == nullptr || dlinfo(library, RTLD_DI_LINKMAP, &map) != 0) {
+    throw std::runtime_error("cannot find " + path + " in memory");
+  }
+  dlclose(library);
+  return map->l_addr;
+}
 
 bool is_tracing(const std::string& object, const std::string& source) {
   const std::string file = source.substr(source.rfind('/') + 1);
@@ -53,13 +59,13 @@ Profile Profile::read(const std::string& path) {
   uint64_t on_behalf_of_simulator = 0;  // its calls into the C library
   std::string object;
   std::string callee_object;
-  const uint8_t* base = nullptr;
+  std::optional<uintptr_t> base;
   std::string source;
   bool is_call = false;  // the next cost is that of a whole call
   for (std::string line; std::getline(dump, line);) {
     if (line.starts_with("ob=")) {
       object = line.substr(3);
-      base = is_simulator(object) ? nullptr : library_base(object);
+      base = counted_base(object);
     } else if (line.starts_with("fl=") || line.starts_with("fi=") || line.starts_with("fe=")) {
       source = line.substr(3);
     } else if (line.starts_with("cob=")) {
@@ -74,9 +80,9 @@ Profile Profile::read(const std::string& path) {
         }
         is_call = false;
         callee_object.clear();
-      } else if (base != nullptr) {
+      } else if (base) {
         profile.instructions += cost;
-        profile.barriers += is_barrier(base + std::stoull(line, nullptr, 16)) ? cost : 0;
+        profile.barriers += is_barrier(*base + std::stoull(line, nullptr, 16)) ? cost : 0;
         profile.tracing += is_tracing(object, source) ? cost : 0;
       }
     }
