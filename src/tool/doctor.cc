@@ -138,13 +138,25 @@ void check_ucx_on_path(Examination& examination) {
   }
 }
 
+void prepare_for_probes() {
+  // Their standard output is for findings. At diag their log has the report of whatever goes wrong.
+  set_variable("UCX_LOG_FILE", "stderr");
+  set_variable("UCX_LOG_LEVEL", "diag");
+  // The provoked errors must not end or freeze them, as under a launcher they would, nor pass for a job's.
+  for (const char* name : {"UCX_RC_BELFRY_FAILURE", "UCX_DC_BELFRY_FAILURE", "UCX_UD_BELFRY_FAILURE"}) {
+    set_variable(name, "diag");
+  }
+  set_variable("UCX_BELFRY_FREEZE_ON_ERROR", "n");
+  set_variable("UCX_HANDLE_ERRORS", "none");
+  set_variable("UCX_BELFRY_REPORT_FILE", "/dev/null");
+  set_variable("BELFRY_SIM_STEP", "auto");  // they never step
+}
+
 }  // namespace
 
 int doctor(const DoctorOptions& options) {
   const Device device = choose_device(options.device);
-  // The probe's standard output is for findings. At diag its log has the report of whatever goes wrong.
-  set_variable("UCX_LOG_FILE", "stderr");
-  set_variable("UCX_LOG_LEVEL", "diag");
+  prepare_for_probes();
 
   Examination examination(options.json);
   const bool module_loads = examination.probe({"ucx"}, "ucx");

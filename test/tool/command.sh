@@ -75,14 +75,14 @@ is_stuck() { belfry stat "$1" >stat.out && grep --quiet 'pid [0-9]* .* RDMA_WRIT
 
 # What a person with a hung job does. UCX_RC_TIMEOUT keeps it hung.
 looks_into_a_hung_job() {
-  local job=(env UCX_RC_TIMEOUT=100s "${run[@]}" -- ucx_perftest -p "$port") client
+  local job=(env UCX_RC_TIMEOUT=100s "${run[@]}" -- ucx_perftest -p "$port" -x rc_belfry -d mlx5_0:1) client
   start server.out "${job[@]}"
   await 60 is_listening "$port"
-  "${job[@]}" 127.0.0.1 -x rc_belfry -d mlx5_0:1 -t put_bw -n 2000000000 >client.out 2>&1 &
+  "${job[@]}" 127.0.0.1 -t put_bw -n 2000000000 >client.out 2>&1 &
   client=$!
   await 60 has_sent "$client"
   exits 0 belfry ps
-  says "^$client +ucx_perftest +- +warn +1 +rc_belfry/mlx5_0:1" stdout.out
+  says "^$client +ucx_perftest +- +WARN +1 +rc_belfry/mlx5_0:1" stdout.out
   completes "$client" stat "$client"
 
   exits 0 belfry fault "partition,pid=$client"
@@ -91,9 +91,9 @@ looks_into_a_hung_job() {
   exits 0 belfry fault
   says '[1-9][0-9]*  partition' stdout.out
 
-  complains 1 loud belfry log "$client" loud
-  exits 0 belfry log "$client" DEBUG
-  belfry ps --json | jq --slurp --exit-status "any(.pid == $client and .log_level == \"debug\")"
+  complains 1 'no such log level' belfry log "$client" loud
+  exits 0 belfry log "$client" debug
+  belfry ps --json | jq --slurp --exit-status "any(.pid == $client and .log_level == \"DEBUG\")"
   kill -KILL "$client"
   wait "$client" || true
   complains 1 "there is no process $client" belfry stat "$client"

@@ -26,6 +26,12 @@ healthy_host() {
   carried rc_belfry send_errors 1
 }
 
+# As in `srun belfry doctor`, with a job's settings.
+inside_a_job() {
+  PMI_RANK=0 UCX_BELFRY_FREEZE_ON_ERROR=y UCX_BELFRY_REPORT_FILE=reports UCX_LOG_FILE=log healthy_host "$@"
+  [[ ! -e reports ]]
+}
+
 wrong_ucx() {
   finds 1 "failure ucx .*for UCX 1.$BELFRY_UCX_MINOR, but the library is UCX 1\..*--with-ucx" \
     env "LD_LIBRARY_PATH=$1" "${doctor[@]}"
@@ -107,7 +113,7 @@ older_adapter() {
 }
 
 check "a healthy host" healthy_host
-check "a healthy RoCE host" healthy_host --link roce
+check "a healthy RoCE host, inside a job" inside_a_job --link roce
 [[ $BELFRY_UCX_PREFIX == /usr ]] || : "${BELFRY_OTHER_UCX:=/usr}"
 if other=$(find "${BELFRY_OTHER_UCX:-/nowhere}/lib" -maxdepth 2 -name libucp.so.0 -printf %h -quit 2>&1) && [[ $other ]]; then
   check "another UCX" wrong_ucx "$other"

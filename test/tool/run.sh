@@ -127,6 +127,15 @@ reaches_a_peer_without_belfry() {
   says 'tag.*rc_verbs' stdout.out
 }
 
+# Shared memory is off, as it would be between hosts.
+listens_on_an_adapter() {
+  local demo=("${with_adapter[@]}" UCX_SHM_DEVICES= belfry run -- io_demo -q -d 16:100000)
+  start server.out "${demo[@]}" -p "$port"
+  await 60 is_listening "$port"
+  exits 0 "${demo[@]}" -o read,write -i 200 "127.0.0.1:$port"
+  carried rc_belfry send 200
+}
+
 stock_transports_still_run() { perftest loopback 100 -x rc_mlx5 -d mlx5_0:1 -t am_lat; }
 
 check "arguments" passes_arguments_unchanged
@@ -146,5 +155,6 @@ check "nesting on another device" nests_on_another_device
 check "UCX_TLS without us" warns_of_tls_without_us
 check "UCP's choice on an adapter" ours_win_on_an_adapter
 check "a peer without Belfry" reaches_a_peer_without_belfry
+check "a listener on an adapter" listens_on_an_adapter
 check "stock transports" stock_transports_still_run
 finish
