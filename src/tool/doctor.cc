@@ -20,7 +20,7 @@ namespace belfry::tool {
 namespace {
 
 constexpr unsigned kProbeSeconds = 120;
-constexpr size_t kLogLinesShown = 12;
+constexpr size_t kLogLinesShown = 16;
 
 class Examination {
  public:
@@ -85,12 +85,24 @@ std::string how_it_ended(const Outcome& outcome) {
                                      : fmt::format("the check ended with status {}", outcome.status);
 }
 
+// Without the time, process and source line that UCX puts first.
+std::vector<std::string> start_of_log(const Outcome& outcome) {
+  constexpr std::string_view kPrefixEnd = " UCX  ";
+  std::vector<std::string> lines = split(outcome.errors, "\n");
+  lines.resize(std::min(lines.size(), kLogLinesShown));
+  for (std::string& line : lines) {
+    if (const size_t end = line.find(kPrefixEnd); end != std::string::npos) {
+      line.erase(0, end + kPrefixEnd.size());
+    }
+  }
+  return lines;
+}
+
 bool Examination::probe(std::vector<std::string> arguments, const std::string& check,
                         const std::string& subject) {
   arguments.insert(arguments.begin(), program_);
   const Outcome outcome = capture(arguments, kProbeSeconds);
-  std::vector<std::string> log = split(outcome.errors, "\n");
-  log.resize(std::min(log.size(), kLogLinesShown));
+  std::vector<std::string> log = start_of_log(outcome);
 
   const unsigned failures_before = failures_;
   for (const std::string& line : split(outcome.output, "\n")) {

@@ -6,6 +6,7 @@
 
 #include "tool/environment.h"
 #include "tool/terminal.h"
+#include "tool/version.h"
 
 namespace belfry::tool {
 namespace {
@@ -51,7 +52,8 @@ std::string default_tls(Device device) {
   if (device == Device::kHardware) {
     // Only the transports that ours replace go. Shared memory and GPUs keep theirs, and a peer without Belfry
     // is reached over rc_verbs and ud_verbs, which UCP ranks below ours.
-    return "^rc_mlx5,dc_mlx5,ud_mlx5,ud_mlx5:aux";
+    // From 1.15 UCP keeps a denied ud_mlx5 as an auxiliary; before, it warns of being told not to.
+    return std::string("^rc_mlx5,dc_mlx5,ud_mlx5") + (built_for_ucx_minor() >= 15 ? ",ud_mlx5:aux" : "");
   }
   // A UCP listener needs tcp, but as an auxiliary it carries no data.
   return "rc_belfry,dc_belfry,ud_belfry,self,tcp:aux";

@@ -111,6 +111,7 @@ ours_win_on_an_adapter() {
   local on_adapter=("${with_adapter[@]}" belfry run --)
   exits 0 "${on_adapter[@]}" ucx_info -e -u tra -P inter
   says 'lane.*rc_belfry' stdout.out
+  has_no_complaint stdout.out
   says_not 'lane.*(_verbs|_mlx5|tcp)/' stdout.out
   exits 0 "${on_adapter[@]}" ucx_info -e -u tra -P inter -n 10000
   says 'lane.*dc_belfry' stdout.out
