@@ -58,25 +58,25 @@ host_cost() {
 # Prints the time or the rate of one ucx_perftest run. With --server there is only the server's half.
 # perftest TRANSPORT METRIC TEST SIZE ITERATIONS [OPTION...]
 perftest() {
-  local log=$out/perftest.log launch=(belfry run --) client=(-t "$3" -s "$4" -n "$5" -w "$(($5 / 10))" -f -v "${@:6}") pid
+  local log=$out/perftest.log launch=(belfry run --) options=(-t "$3" -s "$4" -n "$5" -w "$(($5 / 10))" -f -v "${@:6}") pid
   [[ $mode != measure ]] || launch=("${simulated[@]}" --)
   case $1 in
-    tcp) launch=() client+=(-x tcp -d lo) ;;
-    posix | cma) launch=() client+=(-x "$1" -d memory) ;;
-    *) [[ $3 =~ ^(tag|ucp)_ ]] || client+=(-x "$1" -d "$device") ;;
+    tcp) launch=() options+=(-x tcp -d lo) ;;
+    posix | cma) launch=() options+=(-x "$1" -d memory) ;;
+    *) [[ $3 =~ ^(tag|ucp)_ ]] || options+=(-x "$1" -d "$device") ;;
   esac
-  launch=(timeout 300 env "UCX_TLS=$(ucp_transports "$1")" "UCX_NET_DEVICES=$device" "${launch[@]}" ucx_perftest -p "$port")
+  launch=(timeout 300 env "UCX_TLS=$(ucp_transports "$1")" "UCX_NET_DEVICES=$device" "${launch[@]}" ucx_perftest -p "$port" "${options[@]}")
   case $mode in
     server)
       echo "Serving $3 over $1" >&2
       "${launch[@]}" >"$log" 2>&1 || failed "$3 over $1" "$log"
       return
       ;;
-    client) await 300 reaches_server "${launch[@]}" "$server" "${client[@]}" || die "no server on $server" ;;
+    client) await 300 reaches_server "${launch[@]}" "$server" || die "no server on $server" ;;
     measure)
       "${launch[@]}" -c 0 >"$out/server.log" 2>&1 &
       pid=$!
-      if ! { await 30 is_listening "$port" && "${launch[@]}" -c 1 127.0.0.1 "${client[@]}" >"$log" 2>&1; }; then
+      if ! { await 30 is_listening "$port" && "${launch[@]}" -c 1 127.0.0.1 >"$log" 2>&1; }; then
         kill "$pid" 2>/dev/null || true
       fi
       wait "$pid" || true

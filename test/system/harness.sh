@@ -2,6 +2,7 @@
 # What the system tests share. To be sourced by a script that `make check' runs.
 #   BELFRY_ONLY=REGEX  runs only the cases whose names match
 #   BELFRY_WIDE=1      runs the wider set too
+#   BELFRY_LIMIT=S     gives any one program that many seconds
 
 set -uo pipefail
 # shellcheck source=test/system/programs.sh
@@ -13,7 +14,7 @@ scratch=$(mktemp -d)
 trap 'rm -rf "$scratch"' EXIT
 cd "$scratch" || exit
 export BELFRY_SIM_FABRIC=system-$$ UCX_BELFRY_COUNTERS=$scratch/counters
-limit=120                   # seconds, for any one program
+limit=${BELFRY_LIMIT:-120}
 port=$((20000 + $$ % 10000)) # unique, in case the network could not be isolated
 run=(belfry run --device "$device")
 passed=0 failed=0
@@ -73,10 +74,10 @@ has_no_complaint() { ! grep --extended-regexp 'UCX +(WARN|ERROR|FATAL)|\(synd 0x
 # The value of UCX_TLS that leaves UCP no other choice. RC is wired up over datagrams.
 only() { if [[ $1 == rc ]]; then echo rc_belfry,ud_belfry; else echo "$1_belfry"; fi; }
 
-# A server, then a client with these options.
+# From 1.22 on, the server too needs the options.
 perftest_pair() {
   local server
-  start server.out "${run[@]}" -- ucx_perftest -p "$port"
+  start server.out "${run[@]}" -- ucx_perftest -p "$port" "$@"
   server=$!
   await 60 is_listening "$port"
   limited "${run[@]}" -- ucx_perftest -p "$port" 127.0.0.1 "$@" >client.out 2>&1
