@@ -129,6 +129,11 @@ bool Adapter::receive_packets() {
     Answers answers(*this, *source.peer);
     const Packet* packet = nullptr;
     for (unsigned count = 0; count < kPacketsPerTurn && (packet = source.lane.peek()) != nullptr; ++count) {
+      if (count == 2) {
+        source.lane.prefetch(1, 4);
+      } else if (count > 2) {
+        source.lane.prefetch(4, 1);
+      }
       const std::span payload(source.lane.payload(*packet), packet->size);
       ++counters.packets_received;
       counters.bytes_received += payload.size();

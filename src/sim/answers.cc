@@ -43,7 +43,7 @@ void fill_with_memory(const Adapter& adapter, Packet& packet, std::byte* payload
                                 : adapter.keys.translate(packet.rkey, *qp->domain, IBV_ACCESS_REMOTE_READ,
                                                          packet.address + packet.offset, packet.size);
   if (source != nullptr) {
-    std::memcpy(payload, source, packet.size);
+    copy_to_lane(payload, source, packet.size);
     return;
   }
   packet.kind = qp == nullptr ? PacketKind::kSilence : PacketKind::kRefusal;

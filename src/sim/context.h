@@ -18,12 +18,10 @@ class Handles {
     return next_++;
   }
 
-  T& at(uint32_t handle) { return *owner(handle); }
-
-  std::unique_ptr<T>& owner(uint32_t handle) {
+  T& at(uint32_t handle) {
     const auto found = objects_.find(handle);
     require(found != objects_.end());
-    return found->second;
+    return *found->second;
   }
 
   std::unique_ptr<T> remove(uint32_t handle) {

@@ -15,23 +15,15 @@ constexpr uint8_t kSpeedEdr = 32;
 constexpr uint8_t kPhysicalPolling = 2;
 constexpr uint8_t kPhysicalLinkUp = 5;
 
-void check_access(uint32_t access) {
+void check_region(const ib_uverbs_reg_mr& request) {
+  const uint32_t access = request.access_flags;
   constexpr uint32_t kKnown = IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_READ |
                               IBV_ACCESS_REMOTE_ATOMIC | IBV_ACCESS_MW_BIND | IBV_ACCESS_ZERO_BASED |
                               IBV_ACCESS_ON_DEMAND | IBV_ACCESS_HUGETLB | IB_UVERBS_ACCESS_OPTIONAL_RANGE;
-  require((access & ~kKnown) == 0);
+  require((request.start ^ request.hca_va) % page_size() == 0 && (access & ~kKnown) == 0);
   require((access & (IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_ATOMIC)) == 0 ||
           (access & IBV_ACCESS_LOCAL_WRITE) != 0);
   require((access & IBV_ACCESS_ON_DEMAND) == 0, EOPNOTSUPP);
-}
-
-std::unique_ptr<MemoryRegion> make_region(const Call& call, const ib_uverbs_reg_mr& request) {
-  require((request.start ^ request.hca_va) % page_size() == 0);
-  check_access(request.access_flags);
-  auto region = std::make_unique<MemoryRegion>(call.adapter.host, call.adapter.keys,
-                                               call.context.domains.at(request.pd_handle), request);
-  ++counters.registrations;
-  return region;
 }
 
 }  // namespace
@@ -107,7 +99,11 @@ void query_port(const Call& call) {
 }
 
 void register_memory(const Call& call) {
-  auto region = make_region(call, call.command.request<ib_uverbs_reg_mr>());
+  const auto request = call.command.request<ib_uverbs_reg_mr>();
+  check_region(request);
+  auto region = std::make_unique<MemoryRegion>(call.adapter.host, call.adapter.keys,
+                                               call.context.domains.at(request.pd_handle), request);
+  ++counters.registrations;
   ib_uverbs_reg_mr_resp response{};
   response.lkey = response.rkey = region->key();
   response.mr_handle = call.context.regions.add(std::move(region));
@@ -117,8 +113,8 @@ void register_memory(const Call& call) {
 void reregister_memory(const Call& call) {
   const auto change = call.command.request<ib_uverbs_rereg_mr>();
   require(change.flags != 0 && (change.flags & ~IBV_REREG_MR_FLAGS_SUPPORTED) == 0);
-  std::unique_ptr<MemoryRegion>& region = call.context.regions.owner(change.mr_handle);
-  ib_uverbs_reg_mr request = region->request();
+  MemoryRegion& region = call.context.regions.at(change.mr_handle);
+  ib_uverbs_reg_mr request = region.request();
   if ((change.flags & IBV_REREG_MR_CHANGE_TRANSLATION) != 0) {
     request.start = change.start;
     request.length = change.length;
@@ -127,8 +123,9 @@ void reregister_memory(const Call& call) {
   request.pd_handle = (change.flags & IBV_REREG_MR_CHANGE_PD) != 0 ? change.pd_handle : request.pd_handle;
   request.access_flags =
       (change.flags & IBV_REREG_MR_CHANGE_ACCESS) != 0 ? change.access_flags : request.access_flags;
-  region = make_region(call, request);
-  call.command.respond(std::array{region->key(), region->key()});
+  check_region(request);
+  region.change(call.adapter.host, call.context.domains.at(request.pd_handle), request);
+  call.command.respond(std::array{region.key(), region.key()});
 }
 
 // A `destination` is resolved to a MAC address, which needs the source to be of the same family.

@@ -2,6 +2,10 @@
 // other.
 #pragma once
 
+#ifdef __SSE2__
+#include <emmintrin.h>
+#endif
+
 #include <array>
 #include <atomic>
 #include <cstring>
@@ -42,6 +46,29 @@ struct alignas(4096) Lane {
   std::array<std::byte, kBulkSize + kMaxPayload> bulk;  // a payload runs past the end and does not wrap
 };
 
+// Copies into a lane. A long payload goes around the cache: taking lines back from the reader's core is
+// slower than memory.
+inline void copy_to_lane(std::byte* target, const std::byte* source, size_t size) {
+#ifdef __SSE2__
+  constexpr size_t kLong = 16 << 10;
+  constexpr size_t kLine = 64;
+  if (size >= kLong) {
+    const size_t head = -reinterpret_cast<uintptr_t>(target) % kLine;
+    const size_t end = head + (size - head) / kLine * kLine;
+    std::memcpy(target, source, head);
+#pragma GCC unroll 4
+    for (size_t at = head; at < end; at += sizeof(__m128i)) {
+      _mm_stream_si128(reinterpret_cast<__m128i*>(target + at),
+                       _mm_loadu_si128(reinterpret_cast<const __m128i*>(source + at)));
+    }
+    std::memcpy(target + end, source + end, size - end);
+    _mm_sfence();
+    return;
+  }
+#endif
+  std::memcpy(target, source, size);
+}
+
 class LaneWriter {
  public:
   explicit LaneWriter(Lane* lane = nullptr) : lane_(lane) {}
@@ -64,9 +91,23 @@ class LaneWriter {
     std::memcpy(static_cast<void*>(&shared), &packet, offsetof(Packet, lap));
     std::atomic_ref(shared.lap).store(next_.lap(), std::memory_order_release);
     next_ = next_.after(packet.size);
+    // The reader's core holds these lines from the last lap.
+    Lane::Slot& soon = lane_->slot({next_.slot + kSlotsAhead, 0});
+    claim_line(&soon.packet);
+    claim_line(&soon.payload);
   }
 
  private:
+  static constexpr uint32_t kSlotsAhead = 6;
+
+  static void claim_line(void* address) {
+#ifdef __x86_64__
+    asm volatile("prefetchw %0" : : "m"(*static_cast<char*>(address)));  // the builtin needs a newer baseline
+#else
+    __builtin_prefetch(address, 1);
+#endif
+  }
+
   bool fits(uint32_t size) const {
     const Lane::Position end = next_.after(size);
     return end.slot - consumed_.slot <= Lane::kSlots && end.bulk - consumed_.bulk <= Lane::kBulkSize;
@@ -84,6 +125,15 @@ class LaneReader {
   const Packet* peek() const {
     Packet& packet = lane_->slot(next_).packet;
     return std::atomic_ref(packet.lap).load(std::memory_order_acquire) == next_.lap() ? &packet : nullptr;
+  }
+
+  // Starts fetching what a burst has brought, so that the misses overlap.
+  void prefetch(uint32_t first, uint32_t count) const {
+    for (uint32_t ahead = first; ahead < first + count; ++ahead) {
+      const Lane::Slot& slot = lane_->slot({next_.slot + ahead, 0});
+      __builtin_prefetch(&slot.packet);
+      __builtin_prefetch(&slot.payload);
+    }
   }
 
   const std::byte* payload(const Packet& packet) const { return lane_->payload(next_, packet.size); }

@@ -33,6 +33,11 @@ uint64_t pin(const Host& host, uint64_t address, uint64_t length, bool writable)
   return size;
 }
 
+std::unique_ptr<PinnedMemory> pin_region(const Host& host, const ib_uverbs_reg_mr& request) {
+  return std::make_unique<PinnedMemory>(host, request.start, request.length,
+                                        (request.access_flags & kWriteAccess) != 0);
+}
+
 }  // namespace
 
 PinnedMemory::PinnedMemory(const Host& host, uint64_t address, uint64_t length, bool writable)
@@ -42,11 +47,17 @@ MemoryRegion::MemoryRegion(const Host& host, KeyTable& keys, ProtectionDomain& d
                            const ib_uverbs_reg_mr& request)
     : keys_(keys),
       domain_(&domain),
-      memory_(host, request.start, request.length, (request.access_flags & kWriteAccess) != 0),
+      memory_(pin_region(host, request)),
       key_(keys.add(*this)),
       request_(request) {}
 
 MemoryRegion::~MemoryRegion() { keys_.remove(key_); }
+
+void MemoryRegion::change(const Host& host, ProtectionDomain& domain, const ib_uverbs_reg_mr& request) {
+  memory_ = pin_region(host, request);
+  domain_ = Use(&domain);
+  request_ = request;
+}
 
 uint32_t KeyTable::add(const MemoryRegion& region) {
   uint32_t index = oldest_free_;

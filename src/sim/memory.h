@@ -24,7 +24,10 @@ class Use {
     }
   }
   Use(const Use&) = delete;
-  Use& operator=(const Use&) = delete;
+  Use& operator=(Use&& other) noexcept {
+    std::swap(object_, other.object_);
+    return *this;
+  }
   ~Use() {
     if (object_ != nullptr) {
       --object_->users;
@@ -65,6 +68,9 @@ class MemoryRegion {
   MemoryRegion& operator=(const MemoryRegion&) = delete;
   ~MemoryRegion();
 
+  // Keeps the key.
+  void change(const Host& host, ProtectionDomain& domain, const ib_uverbs_reg_mr& request);
+
   uint32_t key() const { return key_; }
   const ib_uverbs_reg_mr& request() const { return request_; }
 
@@ -75,8 +81,9 @@ class MemoryRegion {
   // Null if out of bounds.
   std::byte* translate(uint64_t address, uint64_t length) const {
     const uint64_t offset = address - request_.hca_va;
-    return offset <= request_.length && length <= request_.length - offset ? memory_.data() + offset
-                                                                           : nullptr;
+    return offset <= request_.length && length <= request_.length - offset
+               ? at_address(request_.start + offset)
+               : nullptr;
   }
 
   static constexpr unsigned users = 0;
@@ -84,7 +91,7 @@ class MemoryRegion {
  private:
   KeyTable& keys_;
   Use<ProtectionDomain> domain_;
-  PinnedMemory memory_;
+  std::unique_ptr<PinnedMemory> memory_;
   uint32_t key_;
   Tally live_{counters.live_mrs};
   ib_uverbs_reg_mr request_;

@@ -75,7 +75,7 @@ void apply(const Host& host, QueuePair& qp, Attributes wanted, uint32_t mask) {
     qp.requester.address = address_of(wanted.dest, wanted.dest_qp_num);
     qp.connection.expected_psn = wanted.rq_psn;
   }
-  if (qp.type == QpType::kRc && (mask & IBV_QP_SQ_PSN) != 0) {
+  if (qp.type != QpType::kDci && (mask & IBV_QP_SQ_PSN) != 0) {
     qp.requester.completed_psn = qp.requester.next_psn = wanted.sq_psn;
   }
 }

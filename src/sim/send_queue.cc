@@ -1,5 +1,7 @@
 #include "sim/send_queue.h"
 
+#include "sim/lane.h"
+
 namespace belfry::sim {
 namespace {
 
@@ -114,7 +116,7 @@ void GatherList::copy(uint64_t offset, std::byte* target, size_t size) const {
       continue;
     }
     const size_t part = std::min(piece->size - offset, size);
-    std::memcpy(target, piece->data + offset, part);
+    copy_to_lane(target, piece->data + offset, part);
     target += part;
     size -= part;
     offset = 0;
