@@ -23,13 +23,13 @@ class CompletionRing {
 
   CompletionRing() = default;
   explicit CompletionRing(const Layout& layout)
-      : stride_(layout.entry_size / sizeof(Cqe)),
-        next_(static_cast<Cqe*>(layout.memory) + stride_ - 1),
-        end_(next_ + layout.entries * stride_),
+      : stride_(layout.entry_size),
+        next_(after(static_cast<Cqe*>(layout.memory), stride_ - sizeof(Cqe))),
+        end_(after(next_, layout.entries * stride_)),
         first_(next_),
         layout_(layout) {
     // The adapter's first pass writes owner 0. With 1 there now, the bit alone tells a fresh entry.
-    for (Cqe* cqe = first_; cqe != end_; cqe += stride_) {
+    for (Cqe* cqe = first_; cqe != end_; cqe = after(cqe, stride_)) {
       cqe->opcode_owner = static_cast<uint8_t>(CqeOpcode::kInvalid) << 4 | kOwnerBit;
     }
   }
@@ -38,10 +38,15 @@ class CompletionRing {
 
   [[gnu::always_inline]] bool has_entry() const { return ((owner_byte(*next_) ^ pass_) & kOwnerBit) == 0; }
 
+  // The same in one test with the opcode.
+  [[gnu::always_inline]] bool has_entry(CqeOpcode opcode) const {
+    return ((owner_byte(*next_) ^ pass_) & (0xf0 | kOwnerBit)) == static_cast<uint8_t>(opcode) << 4;
+  }
+
   // Whether more than `count` entries wait.
   bool has_more_than(uint32_t count) const {
     const uint32_t index = consumer_ + count;
-    const Cqe& cqe = first_[(index & (layout_.entries - 1)) * stride_];
+    const Cqe& cqe = *after(first_, (index & (layout_.entries - 1)) * stride_);
     return (owner_byte(cqe) & kOwnerBit) == ((index & layout_.entries) != 0 ? 1 : 0);
   }
 
@@ -54,13 +59,37 @@ class CompletionRing {
     order_owner_before_contents();
     const Cqe& cqe = *next_;
     ++consumer_;
-    next_ += stride_;
+    next_ = after(next_, stride_);
     if (next_ == end_) [[unlikely]] {
       next_ = first_;
       pass_ ^= kOwnerBit;
     }
     return cqe;
   }
+
+  // Takes the successful send CQEs that follow `first` for the same QP, up to the ring's end, and returns the
+  // last. A QP completes in order, so only that one matters.
+  const Cqe& take_run(const Cqe& first) {
+    const Be32 qpn_mask(kQpnMask);
+    const Be32 qpn = first.wqe_opcode_qpn & qpn_mask;
+    static_assert(CqeOpcode::kRequest == CqeOpcode{0});
+    const Cqe* last = &first;
+    Cqe* next = next_;
+    uint32_t consumer = consumer_;
+    for (; after(next, stride_) != end_ && (owner_byte(*next) & (0xf0 | kOwnerBit)) == pass_; ++consumer) {
+      order_owner_before_contents();
+      if ((next->wqe_opcode_qpn & qpn_mask) != qpn) {
+        break;
+      }
+      last = next;
+      next = after(next, stride_);
+    }
+    next_ = next;
+    consumer_ = consumer;
+    return *last;
+  }
+
+  uint32_t taken() const { return consumer_; }
 
   [[gnu::always_inline]] void publish() const {
     order_use_before_return();
@@ -80,9 +109,12 @@ class CompletionRing {
   }
 
  private:
+  static Cqe* after(Cqe* cqe, size_t bytes) {
+    return reinterpret_cast<Cqe*>(reinterpret_cast<std::byte*>(cqe) + bytes);
+  }
   static uint8_t owner_byte(const Cqe& cqe) { return static_cast<const volatile uint8_t&>(cqe.opcode_owner); }
 
-  size_t stride_ = 1;
+  size_t stride_ = sizeof(Cqe);
   Cqe* next_ = nullptr;
   Cqe* end_ = nullptr;
   uint32_t consumer_ = 0;

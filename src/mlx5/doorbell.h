@@ -26,41 +26,37 @@ class Doorbell {
   bool is_mapped() const { return address_ != 0; }
   size_t blueflame_blocks() const { return half_size_ / kBlockSize; }
 
-  // Hands the adapter the whole WQE, which saves it a read across PCIe.
+  // Hands the adapter the whole WQE, which saves it a read across PCIe. A caller that knows the size of a
+  // half may say so.
+  template <size_t kHalfSize = 0>
   [[gnu::always_inline]] void ring_with_copy(const std::byte* wqe, size_t blocks) {
     using Chunk = uint64_t __attribute__((vector_size(kSegmentSize), may_alias));
-    auto* to = reinterpret_cast<volatile Chunk*>(take_half());
+    auto* to = reinterpret_cast<volatile Chunk*>(address_);
     const auto* from = reinterpret_cast<const Chunk*>(wqe);
-    const Chunk* end = from + blocks * kSegmentsPerBlock;
     order_record_before_register();
-    do {
-      to[0] = from[0];
-      to[1] = from[1];
-      to[2] = from[2];
-      to[3] = from[3];
-      to += kSegmentsPerBlock;
-      from += kSegmentsPerBlock;
-    } while (from != end);
+#pragma GCC unroll 4
+    for (size_t i = 0; i < blocks * kSegmentsPerBlock; i += kSegmentsPerBlock) {
+      to[i] = from[i];
+      to[i + 1] = from[i + 1];
+      to[i + 2] = from[i + 2];
+      to[i + 3] = from[i + 3];
+    }
     end_blueflame_copy();
+    address_ ^= kHalfSize != 0 ? kHalfSize : half_size_;
   }
 
   // Tells the adapter to fetch everything up to the doorbell record. `newest` is the last WQE's start.
   void ring(const std::byte* newest) {
     uint64_t word = 0;
     std::memcpy(&word, newest, sizeof(word));
-    auto* to = reinterpret_cast<volatile uint64_t*>(take_half());
+    auto* to = reinterpret_cast<volatile uint64_t*>(address_);
     order_record_before_register();
     *to = word;
     flush_register_writes();
+    address_ ^= half_size_;
   }
 
  private:
-  uintptr_t take_half() {
-    const uintptr_t half = address_;
-    address_ = half ^ half_size_;
-    return half;
-  }
-
   uintptr_t address_ = 0;
   uintptr_t half_size_ = 0;
 };

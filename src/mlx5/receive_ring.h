@@ -25,7 +25,12 @@ class ReceiveRing {
   ReceiveRing(void* memory, Be32* record)
       : wqes_(static_cast<ReceiveWqe*>(memory)), last_(wqes_), record_(record) {}
 
-  [[gnu::always_inline]] ReceiveWqe& at(Be16 index) const { return wqes_[index.get()]; }
+  [[gnu::always_inline]] ReceiveWqe& at(Be16 index) const {
+    // A swap of all four bytes leaves the lower half zero, so one shift both undoes that and scales.
+    static_assert(sizeof(ReceiveWqe) == 1 << 5);
+    return *reinterpret_cast<ReceiveWqe*>(reinterpret_cast<std::byte*>(wqes_) +
+                                          (swap_bytes(uint32_t{index.raw()}) >> (16 - 5)));
+  }
 
   // `wqe` is at(index).
   [[gnu::always_inline]] void append(ReceiveWqe& wqe, Be16 index) {

@@ -4,10 +4,14 @@
 #include <cstddef>
 #include <cstdint>
 #include <cstring>
+#include <type_traits>
 
 #include "mlx5/wqe.h"
 
 namespace belfry::mlx5 {
+
+// A segment in a vector register.
+using Chunk = uint64_t __attribute__((vector_size(kSegmentSize)));
 
 template <typename T>
 [[gnu::always_inline]] inline void store(std::byte* at, const T& value) {
@@ -21,38 +25,66 @@ template <typename T>
   return value;
 }
 
-// Copies kPiece to 2 * kPiece bytes as two pieces that may overlap.
-template <size_t kPiece>
-[[gnu::always_inline]] inline void copy_ends(std::byte* to, const std::byte* from, size_t length) {
-  std::memcpy(to, from, kPiece);
-  std::memcpy(to + length - kPiece, from + length - kPiece, kPiece);
+template <size_t kSize>
+[[gnu::always_inline]] inline void copy_through_register(const std::byte* from, auto*... to) {
+  if constexpr (kSize == sizeof(Chunk)) {
+    const auto chunk = load<Chunk>(from);
+    (store(to, chunk), ...);
+  } else {
+    using Word = std::conditional_t<kSize == 8, uint64_t, std::conditional_t<kSize == 4, uint32_t, uint8_t>>;
+    static_assert(sizeof(Word) == kSize);
+    const auto word = load<Word>(from);
+    (store(to, word), ...);
+  }
 }
 
-// memcpy for at most kLimit bytes. A call would cost more in saved registers than the copy itself.
+// It reads once, however many destinations there are.
+template <size_t kSize>
+[[gnu::always_inline]] inline void copy_fixed(const std::byte* from, auto*... to) {
+  if constexpr (kSize > kSegmentSize) {
+    copy_fixed<kSize / 2>(from, to...);
+    copy_fixed<kSize / 2>(from + kSize / 2, to + kSize / 2 ...);
+  } else {
+    copy_through_register<kSize>(from, to...);
+  }
+}
+
+template <size_t kStart, size_t kEnd = kStart>
+[[gnu::always_inline]] inline void copy_ends(const std::byte* from, size_t length, auto*... to) {
+  copy_fixed<kStart>(from, to...);
+  // Hides the length, or the compiler works out every address beforehand and runs out of registers.
+  asm("" : "+r"(length));
+  copy_fixed<kEnd>(from + length - kEnd, to + length - kEnd...);
+}
+
+// memcpy for at most kLimit bytes, as a start and an end that may overlap. A call would cost more in saved
+// registers than the copy itself.
 template <size_t kLimit>
-[[gnu::always_inline]] inline void copy_short(std::byte* to, const void* source, size_t length) {
+[[gnu::always_inline]] inline void copy_short(const void* source, size_t length, auto*... to) {
   static_assert(kLimit <= 256);
   const auto* from = static_cast<const std::byte*>(source);
   if (kLimit > 64 && length > 64) {
-    if (length > 128) {
-      copy_ends<128>(to, from, length);
+    if (kLimit > 128 && length > 128) {
+      copy_ends<128>(from, length, to...);
+    } else if (length > 96) {
+      copy_ends<64>(from, length, to...);
     } else {
-      copy_ends<64>(to, from, length);
+      copy_ends<64, 32>(from, length, to...);
     }
   } else if (length >= 8) {
-    if (length <= 16) {
-      copy_ends<8>(to, from, length);
+    if (kLimit <= 16 || length <= 16) {
+      copy_ends<8>(from, length, to...);
     } else if (kLimit <= 32 || length <= 32) {
-      copy_ends<16>(to, from, length);
+      copy_ends<16>(from, length, to...);
     } else {
-      copy_ends<32>(to, from, length);
+      copy_ends<32>(from, length, to...);
     }
   } else if (length != 0) {
     if (length >= 4) {
-      copy_ends<4>(to, from, length);
+      copy_ends<4>(from, length, to...);
     } else {
-      copy_ends<1>(to, from, length);
-      to[length / 2] = from[length / 2];
+      copy_ends<1>(from, length, to...);
+      copy_fixed<1>(from + length / 2, to + length / 2 ...);
     }
   }
 }
@@ -61,7 +93,7 @@ constexpr size_t inline_segments(size_t length) { return segments_for(kInlineHea
 
 // Returns where the `length` bytes go.
 [[gnu::always_inline]] inline std::byte* start_inline(std::byte* at, size_t length) {
-  store(at, Be32(static_cast<uint32_t>(length) | kInlineFlag));
+  store(at, Be32(static_cast<uint32_t>(length) + kInlineFlag));
   return at + kInlineHeaderSize;
 }
 

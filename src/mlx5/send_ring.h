@@ -1,6 +1,7 @@
 #pragma once
 
 #include <algorithm>
+#include <bit>
 #include <cstddef>
 #include <cstdint>
 #include <cstring>
@@ -21,8 +22,8 @@ struct Control {
   Opcode opcode = Opcode::kNop;
   uint8_t opmod = 0;
   uint8_t flags = 0;
-  uint8_t segments = 1;  // with the control segment
-  Be32 immediate{0};
+  size_t segments = 1;     // with the control segment
+  uint64_t immediate = 0;  // 32 bits, held wide as it is stored with the flags
 };
 
 // The producer's side of a send queue.
@@ -31,54 +32,55 @@ class SendRing {
   SendRing() = default;
   SendRing(std::span<std::byte> memory, Be32* record, uint32_t qpn)
       : record_(record),
-        qpn_word_(qpn << 8),
+        position_(uint64_t{qpn} << 40),
         mask_(static_cast<uint16_t>(memory.size() / kBlockSize - 1)),
         start_(memory.data()) {}
 
-  uint32_t qpn() const { return qpn_word_.get() >> 8; }
+  uint32_t qpn() const { return position_ >> 40; }
   unsigned blocks() const { return mask_ + 1U; }
-  uint16_t producer() const { return producer_; }
+  uint16_t producer() const { return position_ >> 8; }
   std::span<const std::byte> memory() const { return {start_, blocks() * kBlockSize}; }
   std::byte* block(uint16_t index) const { return start_ + (index & mask_) * kBlockSize; }
-  unsigned blocks_before_end() const { return blocks() - (producer_ & mask_); }
+  unsigned blocks_before_end() const { return blocks() - (producer() & mask_); }
   ControlSegment control_at(uint16_t index) const { return load<ControlSegment>(block(index)); }
   uint16_t index_after(uint16_t index) const { return index + blocks_for(control_at(index).segments()); }
 
   // Starts the WQE that the producer is at, wherever it is being built.
   [[gnu::always_inline]] void write_control(std::byte* wqe, const Control& control) const {
     const uint32_t opmod_opcode = uint32_t{control.opmod} << 24 | static_cast<uint8_t>(control.opcode);
-    const Be32 qpn_segments = qpn_word_ | Be32::from_raw(uint32_t{control.segments} << 24);
-    store(wqe + offsetof(ControlSegment, opmod_index_opcode), Be32(uint32_t{producer_} << 8 | opmod_opcode));
-    store(wqe + offsetof(ControlSegment, qpn_segments), qpn_segments);
-    store(wqe + offsetof(ControlSegment, signature), Be32(control.flags));
-    store(wqe + offsetof(ControlSegment, immediate), control.immediate);
+    store(wqe, Be64(std::rotl(position_ + opmod_opcode, 32) + control.segments));
+    store(wqe + offsetof(ControlSegment, signature), Be64(uint64_t{control.flags} << 32 | control.immediate));
   }
 
   // Copies in a WQE that was built elsewhere, across the ring's end if need be.
-  void copy_in(const std::byte* wqe, unsigned count) {
+  void copy_in(const std::byte* wqe, unsigned count) const {
     for (unsigned i = 0; i < count; ++i) {
-      std::memcpy(block(producer_ + i), wqe + i * kBlockSize, kBlockSize);
+      std::memcpy(block(producer() + i), wqe + i * kBlockSize, kBlockSize);
     }
   }
 
-  [[gnu::always_inline]] uint16_t advance(unsigned count) { return producer_ += count; }
+  void advance(unsigned count) { move_to(producer() + count); }
 
-  [[gnu::always_inline]] void publish(uint16_t producer) const {
+  // Only short of the ring's end, which is the one place where the counter can wrap.
+  [[gnu::always_inline]] uint32_t advance_in_line(unsigned count) {
+    position_ += count << 8;
+    return static_cast<uint32_t>(position_) >> 8;
+  }
+
+  [[gnu::always_inline]] void publish(uint32_t producer) const {
     Be32* record = record_;
     order_wqes_before_record();
     write_record(record, producer);
   }
 
-  // A QP that went through RESET starts from block 0 again.
-  void restart() {
-    producer_ = 0;
-    publish(0);
-  }
+  // A QP that went through RESET starts from block 0 again. libmlx5 has cleared its record.
+  void restart() { move_to(0); }
 
  private:
+  void move_to(uint16_t producer) { position_ = uint64_t{qpn()} << 40 | uint32_t{producer} << 8; }
+
   Be32* record_ = nullptr;
-  Be32 qpn_word_{0};
-  uint16_t producer_ = 0;
+  uint64_t position_ = 0;  // a control segment's first two words, second first, less the opcode and the size
   uint16_t mask_ = 0;
   std::byte* start_ = nullptr;
 };

@@ -2,10 +2,6 @@
 
 #include <fmt/core.h>
 
-extern "C" {
-#include <ucs/algorithm/crc.h>
-}
-
 #include <algorithm>
 
 #include "mlx5/segments.h"
@@ -16,6 +12,15 @@ namespace {
 
 [[noreturn]] void refuse(const char* what, const std::string& reason) {
   throw ucx::StatusError(UCS_ERR_INVALID_ADDR, fmt::format("the peer's {} address {}", what, reason));
+}
+
+// FNV-1a, folded. UCX's CRC goes bit by bit, which would be most of the cost of a DC endpoint.
+uint16_t checksum(std::span<const uint8_t> bytes) {
+  uint32_t hash = 0x811c9dc5;
+  for (const uint8_t byte : bytes) {
+    hash = (hash ^ byte) * 0x01000193;
+  }
+  return hash ^ hash >> 16;
 }
 
 template <typename Record>
@@ -42,7 +47,8 @@ Record read(const void* bytes, const char* what) {
 template <typename Record>
 Record sealed(Record record) {
   record.protocol = kProtocol;
-  record.checksum = mlx5::Be16(ucs_crc16(&record, offsetof(Record, checksum)));
+  record.checksum =
+      mlx5::Be16(checksum({reinterpret_cast<const uint8_t*>(&record), offsetof(Record, checksum)}));
   return record;
 }
 

@@ -91,7 +91,7 @@ ucs_config_field_t reliable_fields[] = {
 
 ucs_config_field_t rc_fields[] = {
     // As with stock UCX, UCP turns to DC or UD for jobs with more peers than this.
-    {"RC_", "MAX_NUM_EPS=256", nullptr, 0, UCS_CONFIG_TYPE_TABLE(reliable_fields)},
+    {"RC_", "MAX_NUM_EPS=256;IB_TX_CQ_LEN=12032", nullptr, 0, UCS_CONFIG_TYPE_TABLE(reliable_fields)},
     {},
 };
 
@@ -105,7 +105,8 @@ ucs_config_field_t dc_own_fields[] = {
 ucs_config_field_t dc_fields[] = {{"DC_", "", nullptr, 0, UCS_CONFIG_TYPE_TABLE(dc_own_fields)}, {}};
 
 ucs_config_field_t ud_own_fields[] = {
-    {"IB_", "TX_QUEUE_LEN=1024", nullptr, offsetof(UdConfig, ib), UCS_CONFIG_TYPE_TABLE(ib_fields)},
+    {"IB_", "TX_QUEUE_LEN=1024;TX_CQ_MODERATION=512", nullptr, offsetof(UdConfig, ib),
+     UCS_CONFIG_TYPE_TABLE(ib_fields)},
     {"TIMEOUT", "30s", "How long a peer may leave a message unacknowledged before its endpoint fails.",
      offsetof(UdConfig, timeout), UCS_CONFIG_TYPE_TIME},
     {"TIMER_TICK", "10ms", "How long to wait for an acknowledgement before the first retransmission.",

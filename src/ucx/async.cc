@@ -32,10 +32,29 @@ ucs_async_mode_t mode_of(const ucs_async_context_t* context) {
 }  // namespace
 
 AsyncLock::AsyncLock(ucs_async_context_t* context)
-    : state_(reinterpret_cast<State*>(context)), mode_(mode_of(context)) {}
+    : state_(reinterpret_cast<State*>(context)),
+      mode_(mode_of(context)),
+      quick_state_(mode_ == UCS_ASYNC_MODE_THREAD_SPINLOCK ? state_ : &never_free_) {
+  pthread_spinlock_t probe{};
+  pthread_spin_init(&probe, PTHREAD_PROCESS_PRIVATE);
+  unlocked_ = probe;
+  pthread_spin_lock(&probe);
+  never_free_.spin.lock = locked_ = probe;
+  pthread_spin_unlock(&probe);
+}
 
-void AsyncLock::lock_otherwise() {
-  if (mode_ == UCS_ASYNC_MODE_THREAD_MUTEX) {
+void AsyncLock::lock() {
+  if (lock_if_free()) {
+    return;
+  }
+  if (mode_ == UCS_ASYNC_MODE_THREAD_SPINLOCK) {
+    const pthread_t self = thread_pointer() + self_offset_;
+    if (__atomic_load_n(&state_->spin.owner, __ATOMIC_RELAXED) != self) {
+      pthread_spin_lock(&state_->spin.lock);
+      __atomic_store_n(&state_->spin.owner, self, __ATOMIC_RELAXED);
+    }
+    ++state_->spin.count;
+  } else if (mode_ == UCS_ASYNC_MODE_THREAD_MUTEX) {
     pthread_mutex_lock(&state_->mutex);
   } else {
     ++(mode_ == UCS_ASYNC_MODE_SIGNAL ? state_->signal.block_count : state_->poll_block);
@@ -43,8 +62,12 @@ void AsyncLock::lock_otherwise() {
   }
 }
 
-void AsyncLock::unlock_otherwise() {
-  if (mode_ == UCS_ASYNC_MODE_THREAD_MUTEX) {
+void AsyncLock::unlock() {
+  if (mode_ == UCS_ASYNC_MODE_THREAD_SPINLOCK) {
+    if (--state_->spin.count == 0) {
+      unlock_outermost();
+    }
+  } else if (mode_ == UCS_ASYNC_MODE_THREAD_MUTEX) {
     pthread_mutex_unlock(&state_->mutex);
   } else {
     std::atomic_signal_fence(std::memory_order_seq_cst);

@@ -14,30 +14,35 @@ namespace belfry::ucx {
 class AsyncLock {
  public:
   explicit AsyncLock(ucs_async_context_t* context);
+  AsyncLock(const AsyncLock&) = delete;
+  AsyncLock& operator=(const AsyncLock&) = delete;
+  ~AsyncLock() = default;
 
   ucs_async_context_t* context() const { return reinterpret_cast<ucs_async_context_t*>(state_); }
   ucs_async_mode_t mode() const { return mode_; }
 
-  [[gnu::always_inline]] void lock() {
-    if (mode_ != UCS_ASYNC_MODE_THREAD_SPINLOCK) [[unlikely]] {
-      lock_otherwise();
-      return;
+  void lock();
+  void unlock();
+
+  // The common case without a call: a spin lock that nobody holds, not even this thread.
+  [[gnu::always_inline]] bool lock_if_free() {
+    State* state = quick_state_;
+    int expected = unlocked_;
+    if (!__atomic_compare_exchange_n(&state->spin.lock, &expected, locked_, false, __ATOMIC_ACQUIRE,
+                                     __ATOMIC_RELAXED)) {
+      return false;
     }
-    const pthread_t self = pthread_self();
-    if (__atomic_load_n(&state_->spin.owner, __ATOMIC_RELAXED) != self) {
-      pthread_spin_lock(&state_->spin.lock);
-      __atomic_store_n(&state_->spin.owner, self, __ATOMIC_RELAXED);
-    }
-    ++state_->spin.count;
+    __atomic_store_n(&state->spin.owner, thread_pointer() + self_offset_, __ATOMIC_RELAXED);
+    state->spin.count = 1;
+    return true;
   }
 
-  [[gnu::always_inline]] void unlock() {
-    if (mode_ != UCS_ASYNC_MODE_THREAD_SPINLOCK) [[unlikely]] {
-      unlock_otherwise();
-    } else if (--state_->spin.count == 0) {
-      __atomic_store_n(&state_->spin.owner, UCS_ASYNC_PTHREAD_ID_NULL, __ATOMIC_RELAXED);
-      pthread_spin_unlock(&state_->spin.lock);
-    }
+  // Ends what lock_if_free() began.
+  [[gnu::always_inline]] void unlock_outermost() {
+    State* state = state_;
+    state->spin.count = 0;
+    __atomic_store_n(&state->spin.owner, UCS_ASYNC_PTHREAD_ID_NULL, __ATOMIC_RELAXED);
+    __atomic_store_n(&state->spin.lock, unlocked_, __ATOMIC_RELEASE);
   }
 
  private:
@@ -56,11 +61,16 @@ class AsyncLock {
     int poll_block;
   };
 
-  void lock_otherwise();
-  void unlock_otherwise();
+  static uintptr_t thread_pointer() { return reinterpret_cast<uintptr_t>(__builtin_thread_pointer()); }
 
   State* state_;
   ucs_async_mode_t mode_;
+  State* quick_state_;  // in the other modes, one that is never free
+  State never_free_{};
+  // The C library's values, which differ between architectures.
+  int unlocked_;
+  int locked_;
+  uintptr_t self_offset_ = pthread_self() - thread_pointer();
 };
 
 // Calls back from the async thread until it is destroyed; under the lock, if one is given.

@@ -34,7 +34,7 @@ void expect_exact_copies() {
     auto expected = target;
     const size_t offset = 1 + random() % 16;
     std::copy_n(&source[3], length, &expected[offset]);
-    copy_short<kLimit>(&target[offset], &source[3], length);
+    copy_short<kLimit>(&source[3], length, &target[offset]);
     EXPECT_TRUE(target == expected) << length << " of at most " << kLimit;
   }
 }
@@ -60,11 +60,12 @@ TEST(SendRing, WqesReadBackAcrossTheEndAndTheCounterWrap) {
     ring.write_control(wqe.data(), {.opcode = Opcode::kWrite, .flags = kSignalled, .segments = segments});
     std::byte* at =
         write_data(write_remote(&wqe[kSegmentSize], blocks_posted, Be32(key)), &ring, 7, Be32(~key));
-    copy_short<256>(start_inline(at, length), payload.data(), length);
+    copy_short<256>(payload.data(), length, start_inline(at, length));
 
     const uint16_t index = ring.producer();
     ring.copy_in(wqe.data(), blocks_for(segments));
-    ring.publish(ring.advance(blocks_for(segments)));
+    ring.advance(blocks_for(segments));
+    ring.publish(ring.producer());
     blocks_posted += blocks_for(segments);
     ASSERT_EQ(record.get(), blocks_posted % 65536);
     ASSERT_EQ(ring.index_after(index), ring.producer());

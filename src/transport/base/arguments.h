@@ -26,20 +26,31 @@ struct Pieces {
     return total;
   }
 
+  [[gnu::always_inline]] bool is_one_of_at_most(size_t most) const {
+    return count == 1 && length_of(*first) - 1 < most;
+  }
+
   void copy_to(std::byte* to) const {
     for (const uct_iov_t& piece : *this) {
       to = std::copy_n(static_cast<const std::byte*>(piece.buffer), length_of(piece), to);
     }
   }
 
-  // Returns how many segments it wrote.
+  // Returns how many segments it wrote. Called before any other store, it reuses what the checks have read.
   [[gnu::always_inline]] uint8_t write_segments(std::byte* at) const {
+    const auto write = [&](const uct_iov_t& piece) {
+      const size_t length = length_of(piece);
+      if (length != 0) [[likely]] {
+        at = mlx5::write_data(at, piece.buffer, length, MemoryHandle::of(piece.memh).lkey);
+      }
+      return length != 0 ? 1 : 0;
+    };
+    if (count == 1) [[likely]] {
+      return write(*first);
+    }
     uint8_t written = 0;
     for (const uct_iov_t& piece : *this) {
-      if (const size_t length = length_of(piece); length != 0) [[likely]] {
-        at = mlx5::write_data(at, piece.buffer, length, MemoryHandle::of(piece.memh).lkey);
-        ++written;
-      }
+      written += write(piece);
     }
     return written;
   }
@@ -47,18 +58,36 @@ struct Pieces {
 
 // A data segment for the first `length` bytes of a record's payload. Returns how many segments that took.
 [[gnu::always_inline]] inline uint8_t write_payload_segment(std::byte* at, Operation& record, size_t length) {
-  mlx5::write_data(at, record.payload(), length, record.lkey);
+  mlx5::store(at, record.segment);
+  mlx5::store(at + offsetof(mlx5::DataSegment, length), mlx5::Be32(length));
   return length != 0 ? 1 : 0;
 }
+
+// A buffer that the user's callback has filled.
+struct Packed {
+  [[gnu::always_inline]] Packed(Interface& interface, uct_pack_callback_t pack, void* argument)
+      : buffer(&interface.buffers.take<Operation>()), length(pack(buffer->payload(), argument)) {}
+
+  // Gives the buffer back.
+  [[gnu::cold, gnu::noinline]] static ssize_t refuse_length(Interface& interface, Operation& buffer,
+                                                            size_t length) {
+    interface.buffers.put(buffer);
+    return refuse(interface, length, interface.limits.am_buffer, "bcopy length");
+  }
+
+  Operation* buffer;
+  size_t length;
+};
 
 struct Message {
   static constexpr Traffic kTraffic = Traffic::kMessage;
 
-  uint8_t id;
+  size_t id;
 
   [[gnu::always_inline]] bool has_valid_id(auto check) const {
     return check(id, header::kIdMask, "active message id");
   }
+  [[gnu::always_inline]] bool is_usual(const Limits& /*limits*/) const { return id <= header::kIdMask; }
 };
 
 struct ShortArguments : Message {
@@ -66,56 +95,54 @@ struct ShortArguments : Message {
   const void* payload;
   unsigned payload_length;
 
-  size_t length() const { return sizeof(head) + payload_length; }
+  static constexpr size_t kFixedBytes = sizeof(head);
+
+  unsigned inline_bytes() const { return payload_length; }
+  size_t length() const { return kFixedBytes + payload_length; }
   [[gnu::always_inline]] bool passes(const Limits& limits, auto check) const {
     return has_valid_id(check) && check(length(), limits.am_short, "am_short length");
   }
   template <size_t kRoom>
-  [[gnu::always_inline]] void copy_to(std::byte* to) const {
-    mlx5::store(to, head);
-    mlx5::copy_short<kRoom>(to + sizeof(head), payload, payload_length);
+  [[gnu::always_inline]] void copy_to(auto*... to) const {
+    (mlx5::store(to, head), ...);
+    mlx5::copy_short<kRoom - sizeof(head)>(payload, payload_length, to + sizeof(head)...);
   }
 };
 
 struct ShortIovArguments : Message {
   Pieces pieces;
 
+  static constexpr size_t kFixedBytes = 0;
+
+  size_t inline_bytes() const { return length(); }
   size_t length() const { return pieces.length(); }
   bool passes(const Limits& limits, auto check) const {
     return has_valid_id(check) && check(length(), limits.am_short, "am_short_iov length");
   }
   template <size_t kRoom>
-  [[gnu::always_inline]] void copy_to(std::byte* to) const {
+  [[gnu::always_inline]] void copy_to(auto*... to) const {
     for (const uct_iov_t& piece : pieces) {
-      mlx5::copy_short<kRoom>(to, piece.buffer, length_of(piece));
-      to += length_of(piece);
+      const size_t length = length_of(piece);
+      mlx5::copy_short<kRoom>(piece.buffer, length, to...);
+      ((to += length), ...);
     }
   }
 };
 
-// Has the user fill a buffer. Returns null, with the buffer given back, if the result is too long.
-[[gnu::always_inline]] inline Operation* pack_buffer(Interface& interface, uct_pack_callback_t pack,
-                                                     void* argument, size_t& length) {
-  auto& buffer = interface.buffers.take<Operation>();
-  buffer.kind = Operation::Kind::kBuffer;
-  length = pack(buffer.payload(), argument);
-  if (length > interface.limits.am_buffer) [[unlikely]] {
-    interface.buffers.put(buffer);
-    refuse(interface, length, interface.limits.am_buffer, "bcopy length");
-    return nullptr;
-  }
-  return &buffer;
-}
-
 struct BcopyArguments : Message {
+  static constexpr size_t kQuickBlocks = 1;
+
   uct_pack_callback_t pack;
   void* argument;
   unsigned flags;
 
   bool passes(const Limits& /*limits*/, auto check) const { return has_valid_id(check); }
+  static bool has_record(Interface& interface) { return interface.buffers.has_free(); }
 };
 
 struct ZcopyArguments : Message {
+  static constexpr size_t kQuickBlocks = 2;
+
   const void* head;
   unsigned head_length;
   Pieces pieces;
@@ -127,6 +154,9 @@ struct ZcopyArguments : Message {
     return has_valid_id(check) && check(head_length, limits.am_header, "am_zcopy header length") &&
            check(pieces.count, limits.am_pieces, "am_zcopy iov count") &&
            check(length(), limits.am_buffer, "am_zcopy length");
+  }
+  [[gnu::always_inline]] bool is_usual(const Limits& limits) const {
+    return id <= header::kIdMask && pieces.is_one_of_at_most(limits.am_buffer - head_length);
   }
 };
 

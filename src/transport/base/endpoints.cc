@@ -59,6 +59,9 @@ PeerRef Interface::find_peer(const ucx::RemoteAddresses& remote) {
 }
 
 PeerRef Interface::find_peer(const PeerAddress& claimed) {
+  if (const std::lock_guard registry(registry_mutex_); PeerRef known = peers_.find(claimed)) {
+    return known;
+  }
   return find_peer({.device = reinterpret_cast<const uct_device_addr_t*>(&claimed.device),
                     .interface = reinterpret_cast<const uct_iface_addr_t*>(&claimed.queue)});
 }

@@ -90,12 +90,11 @@ bool Interface::try_restart(SendQueue& queue) {
   if (!queue.is_idle() || reports_in_progress_ != 0 || is_dead_ || is_async_pass) {
     return false;
   }
-  tx.restart(queue);
   if (ucx::guarded(name(), [&] { queue.qp->restart(); }) != UCS_OK) {
-    queue.is_stopped = true;
     die(diag::Cause::of_event(IBV_EVENT_DEVICE_FATAL));
     return false;
   }
+  tx.restart(queue);
   ++counters.recoveries;
   tracer.qp(*queue.qp, "recovered");
   agenda.add(Agenda::kWork);
@@ -169,7 +168,7 @@ void Interface::die(const diag::Cause& cause) {
   OperationList lost;
   tx.for_each_busy([&](SendQueue& queue) {
     queue.is_broken = true;
-    lost.append(queue.operations);
+    queue.surrender_operations(lost);
   });
   lost.finish_all(UCS_ERR_IO_ERROR);
 }

@@ -75,7 +75,7 @@ class Interface : public ucx::Interface {
   virtual void send(Endpoint& ep, mlx5::Control control, StagedWqe& wqe) = 0;
 
   // For poll.h.
-  void complete(const mlx5::Cqe& cqe);
+  void complete(const mlx5::Cqe& cqe, bool may_merge);
   unsigned end_busy_pass(unsigned taken);
 
   // Any thread may ask. What it reads of the queues may be a moment out of date.

@@ -1,11 +1,11 @@
 #include "transport/base/operation.h"
 
-#include "ucx/component.h"
-
 namespace belfry::transport {
 
-void Operation::finish(ucs_status_t status) {
-  if (kind == Kind::kCancelled) {
+void Operation::finish_otherwise(ucs_status_t status) {
+  if (kind == Kind::kBuffers) {
+    home->put_chain(*static_cast<PoolItem*>(target), *chain_end);
+  } else if (kind == Kind::kCancelled) {
     status = UCS_ERR_CANCELED;
   } else if (status == UCS_OK && kind > Kind::kCancelled) {
     if (kind == Kind::kUnpack) {

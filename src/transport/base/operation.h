@@ -3,14 +3,16 @@
 
 #include "mlx5/send_ring.h"
 #include "transport/memory/item_queue.h"
+#include "ucx/component.h"
 
 namespace belfry::transport {
 
 // The payload or the reply follows it. It belongs to its list from the post until the completion.
 struct alignas(64) Operation : PoolItem {
   enum class Kind : uint8_t {
-    kBuffer,  // nothing but the buffer to free; no field below `kind` is set
-    kNotify,  // from here on there may be a completion
+    kBuffer,   // nothing but the buffer to free; the completion is not set
+    kBuffers,  // and a chain of further ones
+    kNotify,   // has a completion, and the rest may have one
     kCancelled,
     kUnpack,
     kFetch32,
@@ -19,21 +21,59 @@ struct alignas(64) Operation : PoolItem {
 
   uint16_t end;  // the counter's value once it has completed
   Kind kind;
-  uct_completion_t* completion;
-  uct_unpack_callback_t unpack;
-  void* target;
+  uint8_t pieces;  // of a UD packet that is still in the user's memory
   uint32_t length;
-  mlx5::Be32 header;  // of a UD packet
-  uint8_t pieces;     // of a UD packet that is still in the user's memory
+  uct_completion_t* completion;
+  union {
+    uct_unpack_callback_t unpack;
+    PoolItem** chain_end;
+    uint32_t header;  // of a UD packet
+  };
+  void* target;  // of a reply, or a chain's start
 
   std::byte* payload() { return reinterpret_cast<std::byte*>(this + 1); }
-  uct_completion_t* waiter() const { return kind == Kind::kBuffer ? nullptr : completion; }
+  uct_completion_t* waiter() const { return kind < Kind::kNotify ? nullptr : completion; }
 
   // Frees the record, and gives the user the result.
-  void finish(ucs_status_t status);
+  [[gnu::always_inline]] void finish(ucs_status_t status) {
+    if (kind != Kind::kNotify) {
+      finish_otherwise(status);
+      return;
+    }
+    uct_completion_t* const user = completion;
+    home->put(*this);
+    ucx::complete(user, status);
+  }
+
+ private:
+  void finish_otherwise(ucs_status_t status);
 };
 
 static_assert(sizeof(Operation) == 64);
+
+// Buffers that WQEs in flight read from. They are freed many at a time, with no visit to each.
+class SpentBuffers {
+ public:
+  bool empty() const { return end_ == &first_; }
+
+  [[gnu::always_inline]] void add(PoolItem& buffer) {
+    *end_ = &buffer;
+    end_ = &buffer.next;
+  }
+
+  // Makes the first a record that stands for them all.
+  Operation& take_all() {
+    auto& record = static_cast<Operation&>(*first_);
+    record.kind = end_ == &record.next ? Operation::Kind::kBuffer : Operation::Kind::kBuffers;
+    record.target = record.next;
+    record.chain_end = std::exchange(end_, &first_);
+    return record;
+  }
+
+ private:
+  PoolItem* first_ = nullptr;
+  PoolItem** end_ = &first_;
+};
 
 class OperationList : public ItemQueue<Operation> {
  public:
@@ -41,11 +81,17 @@ class OperationList : public ItemQueue<Operation> {
   // That one's callback may change anything, so the caller finishes it, then looks again.
   [[gnu::always_inline]] Operation* retire(uint16_t counter) {
     while (!empty() && mlx5::has_reached(counter, front()->end)) {
-      Operation& operation = pop();
-      if (operation.kind != Operation::Kind::kBuffer) {
-        return &operation;
+      Operation* last = front();
+      if (last->kind != Operation::Kind::kBuffer) {
+        return &pop();
       }
-      operation.home->put(operation);
+      for (Operation* next = after(*last);
+           next != nullptr && mlx5::has_reached(counter, next->end) && next->kind == Operation::Kind::kBuffer;
+           next = after(*next)) {
+        last = next;
+      }
+      Operation& first = pop_through(*last);
+      first.home->put_chain(first, last->next);
     }
     return nullptr;
   }

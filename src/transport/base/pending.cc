@@ -178,7 +178,7 @@ unsigned Interface::serve(Endpoint& ep, unsigned budget, List<Endpoint, Schedule
       keep_pending(ep, request, may_run_async, true);
     }
   } while (!is_stuck && !ep.pending.empty() && ready_.empty() && calls < budget && ep.quota != 0 &&
-           tx.has_fast_room(*ep.queue, kMaxWqeBlocks) && buffers.has_free());
+           Transmitter::has_fast_room(*ep.queue, kMaxWqeBlocks) && buffers.has_free());
 
   if (!ep.pending.empty() && !ep.has_failed()) {
     close_fast_path(ep);

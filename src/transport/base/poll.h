@@ -5,27 +5,33 @@
 
 namespace belfry::transport {
 
+template <bool kTraced>
+[[gnu::always_inline]] inline const mlx5::Cqe& take(Interface& self) {
+  const mlx5::Cqe& cqe = self.cq.ring.take();
+  if (kTraced) {
+    self.tracer.cqe(cqe);
+  }
+  return cqe;
+}
+
 // kCareful is for tracing and for the async thread, so that the usual pass tests for neither.
 template <typename Transport, bool kCareful>
 [[gnu::noinline]] unsigned run_pass(Transport& self) noexcept {
   mlx5::CompletionRing& ring = self.cq.ring;
   self.tx.begin_pass();
   unsigned room = self.max_poll;
-  for (; room != 0 && ring.has_entry(); --room) {
-    if (kCareful && self.is_async_pass && ring.peek().is_error()) {
+  do {
+    if (ring.has_entry(mlx5::CqeOpcode::kReceiveImmediate)) [[likely]] {
+      self.receive(take<kCareful>(self));
+    } else if (!ring.has_entry()) {
+      break;
+    } else if (kCareful && self.is_async_pass && ring.peek().is_error()) {
       self.agenda.add(Agenda::kWork);
       break;
+    } else if (ring.peek().opcode() != mlx5::CqeOpcode::kReceiveImmediate) {  // one may have come just now
+      self.complete(take<kCareful>(self), !kCareful);
     }
-    const mlx5::Cqe& cqe = ring.take();
-    if (kCareful) {
-      self.tracer.cqe(cqe);
-    }
-    if (cqe.opcode() == mlx5::CqeOpcode::kReceiveImmediate) [[likely]] {
-      self.receive(cqe);
-    } else {
-      self.complete(cqe);
-    }
-  }
+  } while (--room != 0);
   ring.publish();
   self.rx.publish();
   unsigned count = self.max_poll - room;

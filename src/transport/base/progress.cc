@@ -4,22 +4,28 @@
 
 namespace belfry::transport {
 
-void Interface::complete(const mlx5::Cqe& cqe) {
+void Interface::complete(const mlx5::Cqe& cqe, bool may_merge) {
   if (cqe.opcode() != mlx5::CqeOpcode::kRequest) [[unlikely]] {
     complete_in_error(cqe);
     return;
   }
-  // No QP is destroyed before its last CQE has been taken.
-  SendQueue& queue = *tx.find(cqe.qpn());
-  const uint16_t end = queue.ring.index_after(cqe.wqe_counter.get());
-  cq.ring.publish();  // before its credits are spent again
-  tx.complete(queue, end);
-  ++counters.send_cqes;
-  if (queue.owner != nullptr) {
-    queue.owner->has_worked = true;
+  const uint32_t before = cq.ring.taken() - 1;
+  const mlx5::Cqe& last = may_merge ? cq.ring.take_run(cqe) : cqe;
+  counters.send_cqes += cq.ring.taken() - before;
+  // No QP is destroyed before its last CQE has been taken, unless the interface is dead.
+  SendQueue* queue = tx.find(last.qpn());
+  if (queue == nullptr) [[unlikely]] {
+    return;
   }
-  wake_waiters(queue.owner);
-  retire(queue);
+  const uint16_t end = queue->ring.index_after(last.wqe_counter.get());
+  cq.ring.publish();  // before its credits are spent again
+  tx.complete(*queue, end);
+  tx.extend(*queue);
+  if (queue->owner != nullptr) {
+    queue->owner->has_worked = true;
+  }
+  wake_waiters(queue->owner);
+  retire(*queue);
 }
 
 void Interface::wake_waiters(Endpoint* ep) {
@@ -32,6 +38,7 @@ void Interface::wake_waiters(Endpoint* ep) {
 }
 
 void Interface::retire(SendQueue& queue) {
+  queue.seal_spent();
   if (queue.operations.empty()) {
     return;
   }

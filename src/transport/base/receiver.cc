@@ -23,7 +23,8 @@ Receiver::Receiver(const Domain& domain, std::vector<uct_alloc_method_t> methods
       payload_offset_(payload_offset(options)),
       pool_(domain, std::move(methods),
             {.name = "belfry receive buffers",
-             .item_size = payload_offset_ + options.payload_size,
+             .data_offset = payload_offset_ - options.prefix_size,
+             .data_size = options.prefix_size + options.payload_size,
              .alignment = std::max<size_t>(options.alignment, 64),
              .first_count = options.first_count + 1}),
       queue_(domain.device(), options.max_count, owner),
@@ -33,12 +34,7 @@ Receiver::Receiver(const Domain& domain, std::vector<uct_alloc_method_t> methods
   publish();
 }
 
-void Receiver::attach(mlx5::Be16 index, ReceiveBuffer& buffer) {
-  wqe(index).data = {
-      .length = mlx5::Be32(options_.prefix_size + options_.payload_size),
-      .lkey = buffer.lkey,
-      .address = mlx5::Be64(reinterpret_cast<uintptr_t>(payload(buffer) - options_.prefix_size))};
-}
+void Receiver::attach(mlx5::Be16 index, ReceiveBuffer& buffer) { wqe(index).data = buffer.segment; }
 
 void Receiver::post_new(unsigned count) {
   for (; count > 0 && pool_.reserve(1); --count) {

@@ -13,7 +13,7 @@ namespace belfry::transport {
 
 // The start of a receive buffer. UD fills it in while it holds a message back.
 struct ReceiveBuffer : PoolItem {
-  mlx5::Be32 header;
+  uint32_t header;
   uint32_t length;
 };
 

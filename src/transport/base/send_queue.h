@@ -39,16 +39,29 @@ struct SendQueue : Hook<InUse>, Hook<Unrung>, Hook<Retired> {
     }
     return count;
   }
+  void seal_spent() {
+    if (!spent.empty()) {
+      Operation& record = spent.take_all();
+      record.end = ring.producer();
+      operations.push(record);
+    }
+  }
+  void surrender_operations(OperationList& to) {
+    seal_spent();
+    to.append(operations);
+  }
   void close() { limit = nullptr; }
 
   // The fast path may write a WQE at `cursor` if it ends by `limit`. That one test stands for the ring's end,
-  // its free space, moderation, a fence, pending requests and failure.
+  // its free space, CQ credits, moderation, a fence, pending requests and failure.
   std::byte* cursor = nullptr;
   std::byte* limit = nullptr;
   mlx5::SendRing ring;
   OperationList operations;
+  SpentBuffers spent;
   uint16_t completed = 0;
   uint16_t signalled = 0;
+  uint16_t paid_until = 0;        // CQ credits are held up to here, at or past the producer
   uint16_t newest = 0;            // the last WQE whose doorbell was put off
   uint16_t trailing_control = 0;  // blocks at the end that are ours and not the user's
   uint16_t seen_at_sweep = 0;

@@ -9,6 +9,7 @@ namespace belfry::transport {
 Transmitter::Transmitter(const Options& options, Agenda& agenda, Counters& counters)
     : spare_credits_(static_cast<int>(options.credits - options.credits / 4)),
       reserve_(static_cast<int>(options.credits / 4)),
+      moderation_(options.moderation),
       options_(options),
       agenda_(agenda),
       counters_(counters) {}
@@ -36,10 +37,18 @@ void Transmitter::remove(SendQueue& queue) {
 }
 
 void Transmitter::post(SendQueue& queue, mlx5::Control control, StagedWqe& wqe, uint64_t& counter) {
-  const unsigned unsignalled =
-      static_cast<uint16_t>(queue.ring.producer() - queue.signalled) + mlx5::blocks_for(control.segments);
+  refund(queue);
+  if (!queue.Hook<InUse>::is_linked()) {
+    in_use_.push_back(queue);
+    count_in_use(1);
+  }
+  const unsigned blocks = mlx5::blocks_for(control.segments);
+  const unsigned unsignalled = static_cast<uint16_t>(queue.ring.producer() - queue.signalled) + blocks;
+  // The ring's end comes this way anyhow. Signalling there lets moderation's turns fall on it from then on.
+  const bool is_due = unsignalled >= moderation_ ||
+                      (blocks >= queue.ring.blocks_before_end() && unsignalled > moderation_ / 4);
   const bool is_scarce = spare_credits_ <= 0;
-  if (is_scarce || unsignalled >= options_.moderation) {
+  if (is_scarce || is_due) {
     control.flags |= mlx5::kSignalled;
   }
   if (std::exchange(queue.must_fence, false)) {
@@ -48,12 +57,9 @@ void Transmitter::post(SendQueue& queue, mlx5::Control control, StagedWqe& wqe, 
   if (!is_scarce && !std::exchange(queue.holds_nop_credit, true)) {
     --spare_credits_;
   }
-  if (!queue.Hook<InUse>::is_linked()) {
-    in_use_.push_back(queue);
-  }
   ++counter;
   emit(queue, control, wqe);
-  if (is_scarce) {
+  if (is_scarce || moderation_ < options_.moderation) {
     sweep();
   }
 }
@@ -62,28 +68,49 @@ void Transmitter::emit(SendQueue& queue, const mlx5::Control& control, StagedWqe
   const unsigned blocks = mlx5::blocks_for(control.segments);
   queue.ring.write_control(wqe.bytes.data(), control);
   queue.ring.copy_in(wqe.bytes.data(), blocks);
+  const uint16_t end = queue.ring.producer() + blocks;
   if ((control.flags & mlx5::kSignalled) != 0) {
-    queue.signalled = queue.ring.producer() + blocks;
+    queue.signalled = end;
   }
-  commit(queue, wqe.bytes.data(), blocks);
+  queue.ring.advance(blocks);
+  queue.paid_until = end;
+  spare_credits_ -= static_cast<int>(blocks);
+  has_detour() ? ring_by_detour(queue, wqe.bytes.data(), blocks)
+               : ring_plainly(queue, wqe.bytes.data(), end, blocks);
+  queue.seal_spent();
   queue.cursor = queue.ring.block(queue.ring.producer());
-  queue.close();
 }
 
 void Transmitter::open(SendQueue& queue) {
+  refund(queue);
   const int unsignalled = static_cast<uint16_t>(queue.ring.producer() - queue.signalled);
-  const int blocks = std::min({static_cast<int>(queue.ring.blocks_before_end()),
+  const int blocks = std::min({static_cast<int>(queue.ring.blocks_before_end()) - 1,
                                static_cast<int>(queue.ring.blocks()) - queue.outstanding() - kHeadroom,
-                               static_cast<int>(options_.moderation) - unsignalled - 1});
+                               static_cast<int>(moderation_) - unsignalled - 1, spare_credits_});
   if (blocks > 0 && queue.holds_nop_credit) {
     queue.limit = queue.cursor + blocks * mlx5::kBlockSize;
+    queue.paid_until += blocks;
+    spare_credits_ -= blocks;
   }
+}
+
+// Closes the fast path, and takes back the credits that it has not used.
+void Transmitter::refund(SendQueue& queue) {
+  queue.close();
+  spare_credits_ += static_cast<uint16_t>(queue.paid_until - queue.ring.producer());
+  queue.paid_until = queue.ring.producer();
+}
+
+void Transmitter::count_in_use(int change) {
+  queues_in_use_ += change;
+  moderation_ = std::min(options_.moderation, options_.credits / (queues_in_use_ + queues_in_use_ / 2 + 1));
 }
 
 void Transmitter::signal_tail(SendQueue& queue) {
   if (queue.signalled == queue.ring.producer()) {
     return;
   }
+  refund(queue);
   queue.holds_nop_credit = false;
   ++spare_credits_;
   ++counters_.nop;
@@ -96,8 +123,11 @@ void Transmitter::signal_tail(SendQueue& queue) {
 
 void Transmitter::put_to_rest(SendQueue& queue) {
   spare_credits_ += std::exchange(queue.holds_nop_credit, false) ? 1 : 0;
-  queue.close();
-  queue.Hook<InUse>::unlink();
+  refund(queue);
+  if (queue.Hook<InUse>::is_linked()) {
+    queue.Hook<InUse>::unlink();
+    count_in_use(-1);
+  }
 }
 
 // Wins back the credits of one queue that has gone quiet since it was last looked at.
@@ -112,7 +142,7 @@ void Transmitter::sweep() {
 void Transmitter::restart(SendQueue& queue) {
   put_to_rest(queue);
   queue.ring.restart();
-  queue.completed = queue.signalled = queue.trailing_control = 0;
+  queue.completed = queue.signalled = queue.paid_until = queue.trailing_control = 0;
   queue.must_fence = queue.is_stopped = queue.is_broken = false;
   queue.event.reset();
 }
@@ -176,7 +206,7 @@ void Transmitter::ring_deferred() {
 
 void Transmitter::set_tracer(const Tracer* tracer) {
   tracer_ = tracer;
-  const bool is_plain = !options_.threads_vary && doorbell_.blueflame_blocks() >= kMaxWqeBlocks;
+  const bool is_plain = !options_.threads_vary && doorbell_.blueflame_blocks() == kMaxWqeBlocks;
   if (tracer != nullptr) {
     detour_at_rest_ = ring<true>;
     detour_in_pass_ = ring_or_defer<true>;

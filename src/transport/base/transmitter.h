@@ -48,22 +48,21 @@ class Transmitter {
 
   // The fast path: a WQE goes straight into the ring, at queue.cursor.
 
-  [[gnu::always_inline]] bool has_fast_room(const SendQueue& queue, size_t blocks) const {
-    return reinterpret_cast<uintptr_t>(queue.cursor) + blocks * mlx5::kBlockSize <=
-               reinterpret_cast<uintptr_t>(queue.limit) &&
-           spare_credits_ > 0;
+  [[gnu::always_inline]] static bool has_fast_room(const SendQueue& queue, size_t blocks) {
+    return reinterpret_cast<uintptr_t>(queue.cursor) + (blocks - 1) * mlx5::kBlockSize <
+           reinterpret_cast<uintptr_t>(queue.limit);
   }
 
-  [[gnu::always_inline]] void commit(SendQueue& queue, std::byte* wqe, size_t blocks) {
-    queue.cursor = wqe + blocks * mlx5::kBlockSize;
-    spare_credits_ -= static_cast<int>(blocks);
-    const uint16_t producer = queue.ring.advance(blocks);
-    if (detour_ != nullptr) [[unlikely]] {
-      detour_(*this, queue, wqe, blocks);
-      return;
-    }
-    queue.ring.publish(producer);
-    doorbell_.ring_with_copy(wqe, blocks);
+  // Whether ringing takes more than a plain BlueFlame copy.
+  [[gnu::always_inline]] bool has_detour() const { return detour_ != nullptr; }
+  void ring_by_detour(SendQueue& queue, const std::byte* wqe, size_t blocks) {
+    detour_(*this, queue, wqe, blocks);
+  }
+
+  [[gnu::always_inline]] void ring_plainly(SendQueue& queue, const std::byte* wqe, uint32_t end,
+                                           size_t blocks) {
+    queue.ring.publish(end);
+    doorbell_.ring_with_copy<kMaxWqeSize>(wqe, blocks);
   }
 
   // The careful path.
@@ -76,6 +75,12 @@ class Transmitter {
   void post(SendQueue& queue, mlx5::Control control, StagedWqe& wqe, uint64_t& counter);
   // Lets the fast path run for as long as it safely can. Only right after a post.
   void open(SendQueue& queue);
+  // After a completion: lets an open fast path use the room that came back.
+  void extend(SendQueue& queue) {
+    if (queue.limit != nullptr) {
+      open(queue);
+    }
+  }
   // Sees to it that a CQE will come for everything posted so far. It needs no room.
   void signal_tail(SendQueue& queue);
   // Takes note that the queue has completed up to `end`.
@@ -128,15 +133,20 @@ class Transmitter {
   static void ring_newest(Transmitter& self, SendQueue& queue);
 
   void emit(SendQueue& queue, const mlx5::Control& control, StagedWqe& wqe);
+  void refund(SendQueue& queue);
+  void count_in_use(int change);
   void put_to_rest(SendQueue& queue);
   void sweep();
 
   mlx5::Doorbell doorbell_;
-  Detour detour_ = nullptr;  // null while a plain BlueFlame copy will do
-  // Any WQE can be flushed with a CQE of its own, so each block takes a credit. An unsignalled one holds its
-  // credit for as long as its queue is quiet; the reserve is therefore spent on signalled WQEs only.
+  Detour detour_ = nullptr;
+  // Any WQE can be flushed with a CQE of its own, so each block takes a credit, and the fast path's are paid
+  // in advance. A quiet queue holds on to those and to its unsignalled blocks', so the reserve is spent on
+  // signalled WQEs only.
   int spare_credits_;
   int reserve_;
+  unsigned queues_in_use_ = 0;
+  unsigned moderation_;  // shorter when so many queues are in use that their credits would run out
   unsigned depth_ = 0;
   uint32_t pass_ = 1;
   Detour detour_in_pass_ = nullptr;

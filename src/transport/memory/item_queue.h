@@ -35,13 +35,16 @@ class ItemQueue {
     }
   }
 
-  Item& pop() {
-    Item& item = *front();
-    head_ = item.next;
+  Item& pop() { return pop_through(*front()); }
+
+  // Returns the first of those that it took, which stay linked.
+  Item& pop_through(Item& last) {
+    Item& first = *front();
+    head_ = last.next;
     if (head_ == nullptr) {
       tail_ = &head_;
     }
-    return item;
+    return first;
   }
 
   void append(ItemQueue& other) {

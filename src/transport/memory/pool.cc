@@ -24,8 +24,10 @@ Pool::Chunk::~Chunk() {
 }
 
 Pool::Pool(const Domain& domain, std::vector<uct_alloc_method_t> methods, const Shape& shape)
-    : domain_(domain), methods_(std::move(methods)), shape_(shape) {
-  shape_.item_size = round_up(shape.item_size, shape.alignment);
+    : domain_(domain),
+      methods_(std::move(methods)),
+      shape_(shape),
+      item_size_(round_up(shape.data_offset + shape.data_size, shape.alignment)) {
   grow(std::min(shape.first_count, shape.max_count));
 }
 
@@ -37,7 +39,7 @@ bool Pool::count_or_grow(unsigned count) noexcept {
   if (missing == 0 || shape_.max_count - count_ < missing) {
     return missing == 0;
   }
-  const size_t doubled = std::min({count_, kLargestChunk / shape_.item_size, shape_.max_count - count_});
+  const size_t doubled = std::min({count_, kLargestChunk / item_size_, shape_.max_count - count_});
   if (ucx::guarded(
           shape_.name, [&] { grow(std::max<size_t>(doubled, missing)); }, UCS_LOG_LEVEL_WARN) != UCS_OK) {
     shape_.max_count = count_;
@@ -49,16 +51,19 @@ bool Pool::count_or_grow(unsigned count) noexcept {
 void Pool::grow(size_t count) {
   std::list<Chunk> added(1);
   Chunk& chunk = added.front();
-  chunk.memory = allocate(count * shape_.item_size + shape_.alignment);
+  chunk.memory = allocate(count * item_size_ + shape_.alignment);
   const auto start = reinterpret_cast<uintptr_t>(chunk.memory.address);
   const uintptr_t first = round_up(start, shape_.alignment);
   // A huge page holds more than was asked for.
-  count = std::min((start + chunk.memory.length - first) / shape_.item_size, shape_.max_count - count_);
-  chunk.registration.emplace(domain_.device(), reinterpret_cast<void*>(first), count * shape_.item_size,
+  count = std::min((start + chunk.memory.length - first) / item_size_, shape_.max_count - count_);
+  chunk.registration.emplace(domain_.device(), reinterpret_cast<void*>(first), count * item_size_,
                              IBV_ACCESS_LOCAL_WRITE);
   for (size_t i = count; i-- > 0;) {
-    put(*new (reinterpret_cast<void*>(first + i * shape_.item_size))
-            PoolItem{.next = nullptr, .home = this, .lkey = chunk.registration->lkey()});
+    const uintptr_t item = first + i * item_size_;
+    const mlx5::DataSegment segment{.length = mlx5::Be32(shape_.data_size),
+                                    .lkey = chunk.registration->lkey(),
+                                    .address = mlx5::Be64(item + shape_.data_offset)};
+    put(*new (reinterpret_cast<void*>(item)) PoolItem{.next = nullptr, .home = this, .segment = segment});
   }
   count_ += count;
   chunks_.splice(chunks_.end(), added);

@@ -7,6 +7,7 @@
 #include <optional>
 #include <vector>
 
+#include "mlx5/wqe.h"
 #include "transport/memory/registration.h"
 
 namespace belfry::transport {
@@ -18,14 +19,15 @@ class Pool;
 struct PoolItem {
   PoolItem* next;
   Pool* home;
-  mlx5::Be32 lkey;
+  mlx5::DataSegment segment;  // of what the adapter reads or writes in it
 };
 
 class Pool {
  public:
   struct Shape {
     const char* name;
-    size_t item_size;
+    size_t data_offset;
+    size_t data_size;
     size_t alignment = 64;
     size_t first_count;
     size_t max_count = SIZE_MAX;
@@ -55,6 +57,12 @@ class Pool {
     free_ = &item;
   }
 
+  // `last_link` is the `next` of the chain's last item.
+  void put_chain(PoolItem& first, PoolItem*& last_link) {
+    last_link = free_;
+    free_ = &first;
+  }
+
  private:
   struct Chunk {
     Chunk() = default;
@@ -74,6 +82,7 @@ class Pool {
   const Domain& domain_;
   std::vector<uct_alloc_method_t> methods_;
   Shape shape_;
+  size_t item_size_;
   size_t count_ = 0;
   std::list<Chunk> chunks_;
 };

@@ -116,7 +116,7 @@ unsigned RcInterface::housekeep() {
 }
 
 void RcInterface::request_grant(Endpoint& /*ep*/, mlx5::Control& message) {
-  message.immediate = message.immediate | mlx5::Be32(header::kRequest);
+  message.immediate |= header::kRequest;
 }
 
 void RcInterface::on_control(const mlx5::Cqe& cqe) {

@@ -67,7 +67,7 @@ void ReliableInterface::halt(Endpoint& ep, OperationList& lost) {
   SendQueue& queue = *ep.queue;
   if (!std::exchange(queue.is_broken, true)) {
     stop(queue);
-    lost.append(queue.operations);
+    queue.surrender_operations(lost);
   }
 }
 

@@ -5,72 +5,84 @@
 
 namespace belfry::transport::reliable {
 
-inline Pool* records_if(const void* completion, Interface& interface) {
-  return completion != nullptr ? &interface.records : nullptr;
-}
-
 // Only an operation with a completion needs a record and a CQE of its own.
-[[gnu::always_inline]] inline ucs_status_t send_zcopy(const auto& lane, mlx5::Control control,
-                                                      uct_completion_t* completion) {
+[[gnu::always_inline]] inline ucs_status_t send_zcopy(const auto& slot, Interface& interface,
+                                                      mlx5::Control control, uct_completion_t* completion) {
   if (completion == nullptr) {
-    lane.send(control);
-  } else {
-    auto& record = lane.interface.records.template take<Operation>();
-    record.kind = Operation::Kind::kNotify;
-    record.completion = completion;
-    control.flags = mlx5::kSignalled;
-    lane.send(control, &record);
+    return slot.send(control, UCS_INPROGRESS);
   }
-  return UCS_INPROGRESS;
+  auto& record = interface.records.take<Operation>();
+  record.kind = Operation::Kind::kNotify;
+  record.completion = completion;
+  control.flags = mlx5::kSignalled;
+  return slot.send(control, UCS_INPROGRESS, {.record = &record});
 }
 
-constexpr mlx5::Control message(uint32_t word, size_t segments) {
-  return {.opcode = mlx5::Opcode::kSendImmediate,
-          .segments = static_cast<uint8_t>(segments),
-          .immediate = mlx5::Be32(word)};
+// Fills one segment whatever the length. False if it is too long.
+[[gnu::always_inline]] inline bool write_packed(std::byte* at, const Packed& packed, const Limits& limits) {
+  if (packed.length - 1 < limits.am_buffer) [[likely]] {
+    write_payload_segment(at, *packed.buffer, packed.length);
+    return true;
+  }
+  mlx5::start_inline(at, 0);
+  return packed.length == 0;
+}
+
+constexpr mlx5::Control message(size_t word, size_t segments) {
+  return {.opcode = mlx5::Opcode::kSendImmediate, .segments = segments, .immediate = word};
 }
 
 template <typename Arguments>
 struct AmInline : Arguments {
-  size_t segments() const { return mlx5::inline_segments(this->length()); }
-  static Pool* pool(Interface& /*interface*/) { return nullptr; }
+  static constexpr size_t kFewestSegments = 1;
+  static constexpr size_t kQuickBlocks = kMaxWqeBlocks;
+  static constexpr size_t kOverhead = mlx5::kInlineHeaderSize + Arguments::kFixedBytes;
+
+  size_t bytes() const { return kOverhead + this->inline_bytes(); }
+  static bool has_record(Interface& /*interface*/) { return true; }
 
   template <typename Lane>
   [[gnu::always_inline]] ucs_status_t run(const Lane& lane) const {
+    const auto& slot = lane.slot();
     const size_t length = this->length();
-    this->template copy_to<Lane::kRoom>(mlx5::start_inline(lane.body(), length));
-    lane.send(message(this->id, mlx5::inline_segments(length)));
-    return UCS_OK;
+    this->template copy_to<Lane::kRoom - mlx5::kInlineHeaderSize>(mlx5::start_inline(slot.body(), length));
+    return slot.send(message(this->id, mlx5::inline_segments(length)), UCS_OK);
   }
 };
 
 struct AmBcopy : BcopyArguments {
-  static size_t segments() { return 1; }
-  static Pool* pool(Interface& interface) { return &interface.buffers; }
+  static constexpr size_t kFewestSegments = 1;
+
+  static size_t bytes() { return mlx5::kSegmentSize; }
 
   [[gnu::always_inline]] ssize_t run(const auto& lane) const {
-    size_t length = 0;
-    Operation* buffer = pack_buffer(lane.interface, pack, argument, length);
-    if (buffer == nullptr) [[unlikely]] {
-      return UCS_ERR_INVALID_PARAM;
+    const Packed packed(lane.interface(), pack, argument);
+    const auto& slot = lane.slot();
+    if (!write_packed(slot.body(), packed, lane.interface().limits)) [[unlikely]] {
+      return Packed::refuse_length(lane.interface(), *packed.buffer, packed.length);
     }
-    lane.send(message(id, write_payload_segment(lane.body(), *buffer, length)), buffer);
-    return length;
+    return slot.send(message(id, 1), static_cast<ssize_t>(packed.length), {.buffer = packed.buffer});
   }
 };
 
 struct AmZcopy : ZcopyArguments {
+  static constexpr size_t kFewestSegments = 1;
+
   size_t head_segments() const { return head_length != 0 ? mlx5::inline_segments(head_length) : 0; }
-  size_t segments() const { return head_segments() + pieces.count; }
-  Pool* pool(Interface& interface) const { return records_if(completion, interface); }
+  size_t bytes() const { return (head_segments() + pieces.count) * mlx5::kSegmentSize; }
+  bool has_record(Interface& interface) const {
+    return completion == nullptr || interface.records.has_free();
+  }
 
   template <typename Lane>
   [[gnu::always_inline]] ucs_status_t run(const Lane& lane) const {
+    Interface& interface = lane.interface();
+    const auto& slot = lane.slot();
+    const size_t written = pieces.write_segments(slot.body() + head_segments() * mlx5::kSegmentSize);
     if (head_length != 0) {
-      mlx5::copy_short<Lane::kRoom>(mlx5::start_inline(lane.body(), head_length), head, head_length);
+      mlx5::copy_short<Lane::kRoom>(head, head_length, mlx5::start_inline(slot.body(), head_length));
     }
-    const size_t written = pieces.write_segments(lane.body() + head_segments() * mlx5::kSegmentSize);
-    return send_zcopy(lane, message(id, head_segments() + written), completion);
+    return send_zcopy(slot, interface, message(id, head_segments() + written), completion);
   }
 };
 

@@ -10,21 +10,28 @@ struct Remote {
   uint64_t address;
   uct_rkey_t key;
 
-  // Writes the first segment of the body, and returns where the next goes.
-  [[gnu::always_inline]] std::byte* start(const auto& lane, bool writes) const {
-    if (writes) {
-      lane.ep.has_written = true;
+  // Writes the first segment of the body.
+  [[gnu::always_inline]] void write(const auto& slot, bool changes_memory) const {
+    mlx5::write_remote(slot.body(), address, wire_key(key));
+    if (changes_memory) {
+      slot.ep.has_written = true;
     }
-    return mlx5::write_remote(lane.body(), address, wire_key(key));
   }
 };
 
+[[gnu::always_inline]] inline std::byte* after_remote(const auto& slot) {
+  return slot.body() + sizeof(mlx5::RemoteSegment);
+}
+
 constexpr mlx5::Control remote_access(mlx5::Opcode opcode, size_t further_segments, uint8_t flags = 0) {
-  return {.opcode = opcode, .flags = flags, .segments = static_cast<uint8_t>(1 + further_segments)};
+  return {.opcode = opcode, .flags = flags, .segments = 1 + further_segments};
 }
 
 struct PutShort {
   static constexpr Traffic kTraffic = Traffic::kMemory;
+  static constexpr size_t kFewestSegments = 2;
+  static constexpr size_t kQuickBlocks = kMaxWqeBlocks;
+  static constexpr size_t kOverhead = sizeof(mlx5::RemoteSegment) + mlx5::kInlineHeaderSize;
 
   const void* buffer;
   unsigned length;
@@ -33,44 +40,52 @@ struct PutShort {
   bool passes(const Limits& limits, auto check) const {
     return check(length, limits.put_short, "put_short length");
   }
-  size_t segments() const { return 1 + mlx5::inline_segments(length); }
-  static Pool* pool(Interface& /*interface*/) { return nullptr; }
+  unsigned inline_bytes() const { return length; }
+  size_t bytes() const { return kOverhead + length; }
+  static bool is_usual(const Limits& /*limits*/) { return true; }
+  static bool has_record(Interface& /*interface*/) { return true; }
 
   template <typename Lane>
   [[gnu::always_inline]] ucs_status_t run(const Lane& lane) const {
-    mlx5::copy_short<Lane::kRoom - mlx5::kSegmentSize>(mlx5::start_inline(remote.start(lane, true), length),
-                                                       buffer, length);
-    lane.send(remote_access(mlx5::Opcode::kWrite, mlx5::inline_segments(length)));
-    return UCS_OK;
+    const auto& slot = lane.slot();
+    remote.write(slot, true);
+    mlx5::copy_short<Lane::kRoom - kOverhead>(buffer, length, mlx5::start_inline(after_remote(slot), length));
+    return slot.send(remote_access(mlx5::Opcode::kWrite, mlx5::inline_segments(length)), UCS_OK);
   }
 };
 
 struct PutBcopy {
   static constexpr Traffic kTraffic = Traffic::kMemory;
+  static constexpr size_t kFewestSegments = 2;
+  static constexpr size_t kQuickBlocks = 1;
 
   uct_pack_callback_t pack;
   void* argument;
   Remote remote;
 
   static bool passes(const Limits& /*limits*/, auto /*check*/) { return true; }
-  static size_t segments() { return 2; }
-  static Pool* pool(Interface& interface) { return &interface.buffers; }
+  static size_t bytes() { return 2 * mlx5::kSegmentSize; }
+  static bool is_usual(const Limits& /*limits*/) { return true; }
+  static bool has_record(Interface& interface) { return interface.buffers.has_free(); }
 
   [[gnu::always_inline]] ssize_t run(const auto& lane) const {
-    std::byte* next = remote.start(lane, true);
-    size_t length = 0;
-    Operation* buffer = pack_buffer(lane.interface, pack, argument, length);
-    if (buffer == nullptr) [[unlikely]] {
-      return UCS_ERR_INVALID_PARAM;
+    Interface& interface = lane.interface();
+    remote.write(lane.slot(), true);
+    const Packed packed(interface, pack, argument);
+    const auto& slot = lane.slot();
+    if (!write_packed(after_remote(slot), packed, lane.interface().limits)) [[unlikely]] {
+      return Packed::refuse_length(lane.interface(), *packed.buffer, packed.length);
     }
-    lane.send(remote_access(mlx5::Opcode::kWrite, write_payload_segment(next, *buffer, length)), buffer);
-    return length;
+    return slot.send(remote_access(mlx5::Opcode::kWrite, 1), static_cast<ssize_t>(packed.length),
+                     {.buffer = packed.buffer});
   }
 };
 
 template <mlx5::Opcode kOpcode>
 struct Zcopy {
   static constexpr Traffic kTraffic = Traffic::kMemory;
+  static constexpr size_t kFewestSegments = 2;
+  static constexpr size_t kQuickBlocks = 1;
 
   Pieces pieces;
   Remote remote;
@@ -80,17 +95,25 @@ struct Zcopy {
     return check(pieces.count, limits.rma_pieces, "zcopy iov count") &&
            check(pieces.length(), limits.rma_length, "zcopy length");
   }
-  size_t segments() const { return 1 + pieces.count; }
-  Pool* pool(Interface& interface) const { return records_if(completion, interface); }
+  size_t bytes() const { return (1 + pieces.count) * mlx5::kSegmentSize; }
+  bool is_usual(const Limits& limits) const { return pieces.is_one_of_at_most(limits.rma_length); }
+  bool has_record(Interface& interface) const {
+    return completion == nullptr || interface.records.has_free();
+  }
 
   [[gnu::always_inline]] ucs_status_t run(const auto& lane) const {
-    const size_t written = pieces.write_segments(remote.start(lane, kOpcode == mlx5::Opcode::kWrite));
-    return send_zcopy(lane, remote_access(kOpcode, written), completion);
+    Interface& interface = lane.interface();
+    const auto& slot = lane.slot();
+    const size_t written = pieces.write_segments(after_remote(slot));
+    remote.write(slot, kOpcode == mlx5::Opcode::kWrite);
+    return send_zcopy(slot, interface, remote_access(kOpcode, written), completion);
   }
 };
 
 struct GetBcopy {
   static constexpr Traffic kTraffic = Traffic::kMemory;
+  static constexpr size_t kFewestSegments = 2;
+  static constexpr size_t kQuickBlocks = 1;
 
   uct_unpack_callback_t unpack;
   void* argument;
@@ -101,25 +124,30 @@ struct GetBcopy {
   bool passes(const Limits& limits, auto check) const {
     return check(length, limits.am_buffer, "get_bcopy length");
   }
-  static size_t segments() { return 2; }
-  static Pool* pool(Interface& interface) { return &interface.buffers; }
+  static size_t bytes() { return 2 * mlx5::kSegmentSize; }
+  bool is_usual(const Limits& limits) const { return length - 1 < limits.am_buffer; }
+  static bool has_record(Interface& interface) { return interface.buffers.has_free(); }
 
   [[gnu::always_inline]] ucs_status_t run(const auto& lane) const {
-    auto& buffer = lane.interface.buffers.template take<Operation>();
+    const auto& slot = lane.slot();
+    auto& buffer = lane.interface().buffers.template take<Operation>();
     buffer.kind = Operation::Kind::kUnpack;
     buffer.completion = completion;
     buffer.unpack = unpack;
     buffer.target = argument;
     buffer.length = length;
-    const size_t written = write_payload_segment(remote.start(lane, false), buffer, length);
-    lane.send(remote_access(mlx5::Opcode::kRead, written, mlx5::kSignalled), &buffer);
-    return UCS_INPROGRESS;
+    remote.write(slot, false);
+    const size_t written = write_payload_segment(after_remote(slot), buffer, length);
+    return slot.send(remote_access(mlx5::Opcode::kRead, written, mlx5::kSignalled), UCS_INPROGRESS,
+                     {.record = &buffer});
   }
 };
 
 template <typename T>
 struct Atomic {
   static constexpr Traffic kTraffic = Traffic::kMemory;
+  static constexpr size_t kFewestSegments = 3;
+  static constexpr size_t kQuickBlocks = sizeof(T) / sizeof(uint32_t);
   static constexpr bool kIs64 = sizeof(T) == sizeof(uint64_t);
 
   unsigned operation;  // uct_atomic_op_t
@@ -135,29 +163,32 @@ struct Atomic {
   }
   bool adds() const { return operation == UCT_ATOMIC_OP_ADD || operation == UCT_ATOMIC_OP_XOR; }
 
-  [[gnu::always_inline]] bool passes(const Limits& limits, auto check) const {
+  [[gnu::always_inline]] bool is_usual(const Limits& limits) const {
     const uint64_t offered = kIs64 ? limits.atomics64 : limits.atomics32;
-    return check(operation < UCT_ATOMIC_OP_LAST && (offered >> operation & 1) != 0 ? 0 : 1, 0, nullptr);
+    return operation < UCT_ATOMIC_OP_LAST && (offered >> operation & 1) != 0;
   }
-  size_t segments() const { return kIs64 && !is_plain() && !adds() ? 4 : 3; }
-  Pool* pool(Interface& interface) const { return records_if(result, interface); }
+  bool passes(const Limits& limits, auto check) const { return check(is_usual(limits) ? 0 : 1, 0, nullptr); }
+  unsigned segments() const { return kIs64 && !is_plain() && !adds() ? 4 : 3; }
+  size_t bytes() const { return segments() * mlx5::kSegmentSize; }
+  bool has_record(Interface& interface) const { return result == nullptr || interface.records.has_free(); }
 
   [[gnu::always_inline]] ucs_status_t run(const auto& lane) const {
-    mlx5::Control control{.segments = static_cast<uint8_t>(segments())};
-    std::byte* reply = write_operands(remote.start(lane, true), control);
+    Interface& interface = lane.interface();
+    const auto& slot = lane.slot();
+    mlx5::Control control{.segments = segments()};
+    remote.write(slot, true);
+    std::byte* reply = write_operands(after_remote(slot), control);
     if (result == nullptr) {
-      mlx5::write_data(reply, lane.interface.scratch.payload(), sizeof(T), lane.interface.scratch.lkey);
-      lane.send(control);
-      return UCS_OK;
+      write_payload_segment(reply, interface.scratch, sizeof(T));
+      return slot.send(control, UCS_OK);
     }
-    auto& record = lane.interface.records.template take<Operation>();
+    auto& record = interface.records.take<Operation>();
     record.kind = kIs64 ? Operation::Kind::kFetch64 : Operation::Kind::kFetch32;
     record.completion = completion;
     record.target = result;
     write_payload_segment(reply, record, sizeof(T));
     control.flags = mlx5::kSignalled;
-    lane.send(control, &record);
-    return UCS_INPROGRESS;
+    return slot.send(control, UCS_INPROGRESS, {.record = &record});
   }
 
   [[gnu::always_inline]] std::byte* write_operands(std::byte* at, mlx5::Control& control) const {

@@ -13,15 +13,13 @@ inline constexpr size_t kPiecesOffset = kMaxWqeSize;
 // Gives the packet the next sequence number, and returns its control segment.
 [[gnu::always_inline]] inline mlx5::Control enqueue(UdEndpoint& ep, Operation& packet, uint32_t word,
                                                     size_t length, size_t segments) {
-  const mlx5::Be32 immediate(with_psn(ep.next_psn, word));
-  packet.header = immediate;
-  packet.end = ++ep.next_psn;
+  const uint16_t psn = ep.next_psn++;
+  packet.header = with_psn(psn, word);
+  packet.end = psn + 1;
   packet.length = length;
   packet.pieces = 0;
   ep.window.push(packet);
-  return {.opcode = mlx5::Opcode::kSendImmediate,
-          .segments = static_cast<uint8_t>(segments),
-          .immediate = immediate};
+  return {.opcode = mlx5::Opcode::kSendImmediate, .segments = segments, .immediate = with_psn(psn, word)};
 }
 
 // The stream's name is always inline. A retransmission may leave after its buffer has been reused, and must
@@ -35,64 +33,77 @@ inline constexpr size_t kPiecesOffset = kMaxWqeSize;
 
 template <typename Arguments>
 struct AmInline : Arguments {
-  size_t segments() const { return mlx5::inline_segments(sizeof(StreamId) + this->length()); }
-  static Pool* pool(Interface& interface) { return &interface.buffers; }
+  static constexpr size_t kFewestSegments = 1;
+  static constexpr size_t kQuickBlocks = kMaxWqeBlocks;
+  static constexpr size_t kPrefix = mlx5::kInlineHeaderSize + sizeof(StreamId);
+  static constexpr size_t kOverhead = kPrefix + Arguments::kFixedBytes;
+
+  size_t bytes() const { return kOverhead + this->inline_bytes(); }
+  static bool has_record(Interface& interface) { return interface.buffers.has_free(); }
 
   template <typename Lane>
   [[gnu::always_inline]] ucs_status_t run(const Lane& lane) const {
-    auto& ep = static_cast<UdEndpoint&>(lane.ep);
-    auto& packet = lane.interface.buffers.template take<Operation>();
+    const auto& slot = lane.slot();
     const size_t length = this->length();
+    auto& ep = static_cast<UdEndpoint&>(lane.ep);
+    auto& packet = lane.interface().buffers.template take<Operation>();
     packet.kind = Operation::Kind::kBuffer;
-    this->template copy_to<Lane::kRoom>(packet.payload());
-    this->template copy_to<Lane::kRoom>(start_packet(lane.body(), ep.stream, length));
-    lane.send(enqueue(ep, packet, this->id, length, mlx5::inline_segments(sizeof(StreamId) + length)));
-    return UCS_OK;
+    this->template copy_to<Lane::kRoom - kPrefix>(packet.payload(),
+                                                  start_packet(slot.body(), ep.stream, length));
+    return slot.send(enqueue(ep, packet, this->id, length, mlx5::segments_for(kPrefix + length)), UCS_OK);
   }
 };
 
 struct AmBcopy : BcopyArguments {
-  static size_t segments() { return 2; }
-  static Pool* pool(Interface& interface) { return &interface.buffers; }
+  static constexpr size_t kFewestSegments = 2;
+
+  static size_t bytes() { return 2 * mlx5::kSegmentSize; }
 
   [[gnu::always_inline]] ssize_t run(const auto& lane) const {
-    size_t length = 0;
-    Operation* packet = pack_buffer(lane.interface, pack, argument, length);
-    if (packet == nullptr) [[unlikely]] {
-      return UCS_ERR_INVALID_PARAM;
+    const Packed packed(lane.interface(), pack, argument);
+    if (packed.length > lane.interface().limits.am_buffer) [[unlikely]] {
+      return Packed::refuse_length(lane.interface(), *packed.buffer, packed.length);
     }
+    const auto& slot = lane.slot();
     auto& ep = static_cast<UdEndpoint&>(lane.ep);
-    start_packet(lane.body(), ep.stream, 0);
-    lane.send(enqueue(ep, *packet, id, length,
-                      1 + write_payload_segment(lane.body() + mlx5::kSegmentSize, *packet, length)));
-    return length;
+    packed.buffer->kind = Operation::Kind::kBuffer;
+    start_packet(slot.body(), ep.stream, 0);
+    // With either address vector, the WQE takes as many blocks without the data segment as with it.
+    const size_t written =
+        write_payload_segment(slot.body() + mlx5::kSegmentSize, *packed.buffer, packed.length);
+    return slot.send(enqueue(ep, *packed.buffer, id, packed.length, 1 + written),
+                     static_cast<ssize_t>(packed.length));
   }
 };
 
 struct AmZcopy : ZcopyArguments {
+  static constexpr size_t kFewestSegments = 2;
+
   size_t head_segments() const { return mlx5::inline_segments(sizeof(StreamId) + head_length); }
-  size_t segments() const { return head_segments() + pieces.count; }
-  static Pool* pool(Interface& interface) { return &interface.buffers; }
+  size_t bytes() const { return (head_segments() + pieces.count) * mlx5::kSegmentSize; }
+  static bool has_record(Interface& interface) { return interface.buffers.has_free(); }
 
   template <typename Lane>
   [[gnu::always_inline]] ucs_status_t run(const Lane& lane) const {
+    const auto& slot = lane.slot();
+    const size_t total = length();
     auto& ep = static_cast<UdEndpoint&>(lane.ep);
-    auto& packet = lane.interface.buffers.template take<Operation>();
+    Interface& interface = lane.interface();
+    const size_t written = pieces.write_segments(slot.body() + head_segments() * mlx5::kSegmentSize);
+
+    auto& packet = interface.buffers.take<Operation>();
     packet.kind = completion != nullptr ? Operation::Kind::kNotify : Operation::Kind::kBuffer;
     packet.completion = completion;
-    mlx5::copy_short<Lane::kRoom>(packet.payload(), head, head_length);
+    mlx5::copy_short<Lane::kRoom>(head, head_length, packet.payload(),
+                                  start_packet(slot.body(), ep.stream, head_length));
     auto* kept = reinterpret_cast<uct_iov_t*>(packet.payload() + kPiecesOffset);
     for (const uct_iov_t& piece : pieces) {
       *kept++ = piece;
     }
-
-    mlx5::copy_short<Lane::kRoom>(start_packet(lane.body(), ep.stream, head_length), head, head_length);
-    const size_t written = pieces.write_segments(lane.body() + head_segments() * mlx5::kSegmentSize);
-    const mlx5::Control control = enqueue(ep, packet, id | (completion != nullptr ? header::kRequest : 0),
-                                          length(), head_segments() + written);
+    const uint32_t word = id | (completion != nullptr ? header::kRequest : 0);
+    const mlx5::Control control = enqueue(ep, packet, word, total, head_segments() + written);
     packet.pieces = pieces.count;
-    lane.send(control);
-    return UCS_INPROGRESS;
+    return slot.send(control, UCS_INPROGRESS);
   }
 };
 

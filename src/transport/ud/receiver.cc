@@ -77,23 +77,23 @@ bool UdInterface::hold(Inbound& from, mlx5::Be16 index, uint32_t word, uint32_t 
     return false;
   }
   ReceiveBuffer* before = nullptr;
-  const bool is_last = !from.early.empty() && distance(from, from.early.back().header.get()) < ahead;
+  const bool is_last = !from.early.empty() && distance(from, from.early.back().header) < ahead;
   for (ReceiveBuffer* other = is_last ? &from.early.back() : from.early.front();
-       other != nullptr && distance(from, other->header.get()) <= ahead;
+       other != nullptr && distance(from, other->header) <= ahead;
        other = ItemQueue<ReceiveBuffer>::after(*other)) {
     before = other;
   }
-  if (before != nullptr && distance(from, before->header.get()) == ahead) {
+  if (before != nullptr && distance(from, before->header) == ahead) {
     return false;
   }
   ReceiveBuffer& buffer = rx.detach(index);
-  buffer.header = mlx5::Be32(word);
+  buffer.header = word;
   buffer.length = length;
   from.early.insert_after(before, buffer);
   ++held_;
 
   const bool had_gap = ahead != 0 || &from.early.back() != &buffer;
-  while (!from.early.empty() && distance(from, from.early.front()->header.get()) == 0) {
+  while (!from.early.empty() && distance(from, from.early.front()->header) == 0) {
     from.accepted.push(from.early.pop());
     from.expected += with_psn(1, 0);
     deliverable_.push_back(from);
@@ -119,7 +119,7 @@ void UdInterface::deliver_next(Inbound& from) {
   if (from.accepted.empty()) {
     from.Hook<Deliverable>::unlink();
   }
-  const uint32_t word = buffer.header.get();
+  const uint32_t word = buffer.header;
   const ucx::abi::AmHandler& handler = am[word & header::kIdMask];
   std::byte* payload = rx.payload(buffer);
   if ((word & header::kControl) != 0) {
@@ -153,7 +153,7 @@ unsigned UdInterface::deliver_accepted() {
     return (word & header::kControl) != 0 || (am[word & header::kIdMask].flags & UCT_CB_FLAG_ASYNC) != 0;
   };
   deliverable_.for_each([&](Inbound& from) {
-    while (!from.accepted.empty() && may_run(from.accepted.front()->header.get())) {
+    while (!from.accepted.empty() && may_run(from.accepted.front()->header)) {
       deliver_next(from);
     }
   });
@@ -173,7 +173,7 @@ void UdInterface::owe_ack(Inbound& from, bool now) {
 }
 
 void UdInterface::send_ack(Inbound& from) {
-  const uint32_t gap = from.early.empty() ? 0 : distance(from, from.early.front()->header.get());
+  const uint32_t gap = from.early.empty() ? 0 : distance(from, from.early.front()->header);
   const Kind kind = std::exchange(from.is_busy, false) ? Kind::kBusy : Kind::kAck;
   post_control(*from.peer.get(), from.stream,
                from.expected | std::min(gap, header::kMaxGap) << header::kGapShift | header::of(kind));

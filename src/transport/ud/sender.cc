@@ -29,7 +29,7 @@ void UdInterface::post(const Peer& peer, mlx5::Control control, StagedWqe& wqe, 
 void UdInterface::post_control(const Peer& peer, StreamId stream, uint32_t word) {
   StagedWqe wqe;
   start_packet(wqe.bytes.data() + body_offset, stream, 0);
-  post(peer, {.opcode = mlx5::Opcode::kSendImmediate, .segments = 1, .immediate = mlx5::Be32(word)}, wqe,
+  post(peer, {.opcode = mlx5::Opcode::kSendImmediate, .segments = 1, .immediate = word}, wqe,
        counters.control);
 }
 
@@ -79,7 +79,7 @@ void UdInterface::send(Endpoint& ep, mlx5::Control control, StagedWqe& wqe) {
   const int room = sender.window_size - sender.in_flight();
   int until_request = stride - static_cast<uint16_t>(sender.next_psn - sender.requested);
   if (until_request <= 0 || room <= 0) {
-    control.immediate = control.immediate | mlx5::Be32(header::kRequest);
+    control.immediate |= header::kRequest;
     sender.requested = sender.next_psn;
     until_request = stride;
   }
@@ -92,12 +92,12 @@ void UdInterface::send(Endpoint& ep, mlx5::Control control, StagedWqe& wqe) {
 // For a peer with a smaller MTU. The last fragment takes over the completion.
 void UdInterface::split(UdEndpoint& ep, Operation& packet) {
   flatten(packet);
-  const uint32_t word = packet.header.get() & 0xffff;
+  const uint32_t word = packet.header & 0xffff;
   const uint16_t first = packet.end - 1;
   const Operation::Kind kind = std::exchange(packet.kind, Operation::Kind::kBuffer);
   const size_t length = std::exchange(packet.length, ep.max_payload);
   for (size_t offset = ep.max_payload; offset < length; offset += ep.max_payload) {
-    ep.window.back().header = ep.window.back().header | mlx5::Be32(header::kFragment);
+    ep.window.back().header |= header::kFragment;
     auto& fragment = buffers.take<Operation>();
     const size_t size = std::min<size_t>(ep.max_payload, length - offset);
     std::memcpy(fragment.payload(), packet.payload() + offset, size);
@@ -126,11 +126,11 @@ void UdInterface::send_owed(Endpoint& ep) {
     std::byte* body = wqe.bytes.data() + body_offset;
     start_packet(body, sender.stream, 0);
     const size_t segments = 1 + write_payload_segment(body + mlx5::kSegmentSize, *packet, packet->length);
-    const bool is_control = (packet->header.get() & header::kControl) != 0;
+    const bool is_control = (packet->header & header::kControl) != 0;
     post(*sender.peer.get(),
          {.opcode = mlx5::Opcode::kSendImmediate,
-          .segments = static_cast<uint8_t>(segments),
-          .immediate = packet->header | mlx5::Be32(is_done() ? header::kRequest : 0)},
+          .segments = segments,
+          .immediate = packet->header | (is_done() ? header::kRequest : 0)},
          wqe,
          sender.is_recovering ? counters.retransmits
          : is_control         ? counters.control
