@@ -6,7 +6,7 @@
 
 namespace belfry::transport {
 
-void Interface::complete_in_error(mlx5::Cqe cqe) {
+[[gnu::noinline]] void Interface::complete_in_error(mlx5::Cqe cqe) {
   cq.ring.publish();
   if (cqe.opcode() == mlx5::CqeOpcode::kRequestError) {
     fail_send(cqe);

@@ -142,11 +142,8 @@ class Interface : public ucx::Interface {
   virtual Endpoint& create_endpoint(const uct_ep_params_t& params) = 0;
   // Whether `ep` can post now, pending requests aside. If not, some CQE will schedule it.
   virtual bool has_resources(Endpoint& ep, Traffic traffic) = 0;
-  // The same for what all endpoints draw on.
-  virtual bool has_shared_resources() { return tx.has_credit() && buffers.reserve(1) && records.reserve(1); }
   // `ep` has pending requests, but no resources.
   virtual void wait(Endpoint& /*ep*/) {}
-  virtual void close_fast_path(Endpoint& ep) { ep.queue->close(); }
   // Posts the control messages that `ep` owes, as far as there is room.
   virtual void send_owed(Endpoint& ep) = 0;
   // `ep` is doomed. Returns the cause once nothing stands in the way of failing it.
@@ -169,6 +166,16 @@ class Interface : public ucx::Interface {
   virtual void describe_work(const Endpoint& ep, control::PeerStatus& status) const = 0;
 
   // What the transports build on.
+
+  // What all endpoints draw on.
+  bool has_shared_resources() {
+    return (shared_queue_ == nullptr ? tx.has_credit()
+                                     : !shared_queue_->is_stopped && tx.has_room(*shared_queue_)) &&
+           buffers.reserve(1) && records.reserve(1);
+  }
+  void close_fast_path(Endpoint& ep) {
+    shared_queue_ == nullptr ? ep.queue->close() : static_cast<void>(ep.quota = 0);
+  }
 
   QueueAddress address_of(const verbs::QueuePair& qp) const;
   PeerRef find_peer(const ucx::RemoteAddresses& remote);
@@ -225,7 +232,8 @@ class Interface : public ucx::Interface {
 
   verbs::PrivateDoorbell doorbell_domain_;
   verbs::QpSetup qp_setup_;
-  QueueAddress own_address_{};  // of a DC or UD interface
+  QueueAddress own_address_{};               // of a DC or UD interface
+  const SendQueue* shared_queue_ = nullptr;  // if all endpoints post to one
   bool has_stopped_queue_ = false;
   bool wants_housekeeping_ = false;  // after the next send CQE
 

@@ -2,7 +2,7 @@
 
 namespace belfry::transport {
 
-void Operation::finish_otherwise(ucs_status_t status) {
+[[gnu::noinline]] void Operation::finish_otherwise(ucs_status_t status) {
   if (kind == Kind::kBuffers) {
     home->put_chain(*static_cast<PoolItem*>(target), *chain_end);
   } else if (kind == Kind::kCancelled) {

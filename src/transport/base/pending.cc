@@ -26,13 +26,14 @@ ucs_status_t Interface::admit(Endpoint& ep, Traffic traffic) {
   return has_resources(ep, traffic) ? UCS_OK : UCS_ERR_NO_RESOURCE;
 }
 
-void Interface::keep_pending(Endpoint& ep, uct_pending_req_t& request, bool may_run_async, bool first) {
+[[gnu::always_inline]] inline void Interface::keep_pending(Endpoint& ep, uct_pending_req_t& request,
+                                                           bool may_run_async, bool first) {
   waiting_endpoints_ += ep.pending.empty() && !ep.has_failed() ? 1 : 0;
   ++ep.pending_count;
   first ? ep.pending.push_front(request, may_run_async) : ep.pending.push_back(request, may_run_async);
 }
 
-uct_pending_req_t& Interface::take_pending(Endpoint& ep) {
+[[gnu::always_inline]] inline uct_pending_req_t& Interface::take_pending(Endpoint& ep) {
   uct_pending_req_t& request = ep.pending.pop();
   --ep.pending_count;
   waiting_endpoints_ -= ep.pending.empty() && !ep.has_failed() ? 1 : 0;
@@ -50,13 +51,13 @@ void Interface::mark_failed(Endpoint& ep, ucs_status_t status) {
 }
 
 ucs_status_t Interface::add_pending(Endpoint& ep, uct_pending_req_t& request, unsigned flags) {
-  if (admit(ep, Traffic::kMessage) != UCS_ERR_NO_RESOURCE) {
+  const bool joins_others = !may_pass_pending(ep) && !ep.has_failed();
+  if (!joins_others && admit(ep, Traffic::kMessage) != UCS_ERR_NO_RESOURCE) {
     return UCS_ERR_BUSY;
   }
-  const bool is_first = ep.pending.empty();
   keep_pending(ep, request, (flags & UCT_CB_FLAG_ASYNC) != 0, false);
-  close_fast_path(ep);
-  if (is_first) {
+  if (!joins_others) {
+    close_fast_path(ep);
     schedule(ep);
   }
   return UCS_OK;
@@ -95,7 +96,7 @@ void Interface::purge_pending(Endpoint& ep, uct_pending_purge_callback_t callbac
   }
 }
 
-void Interface::schedule(Endpoint& ep) {
+[[gnu::noinline]] void Interface::schedule(Endpoint& ep) {
   if (ep.has_duties()) {
     duties_.push_back(ep);
   } else if (ep.pending.empty() || ep.has_failed()) {

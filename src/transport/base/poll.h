@@ -22,7 +22,7 @@ template <typename Transport, bool kCareful>
   unsigned room = self.max_poll;
   do {
     if (ring.has_entry(mlx5::CqeOpcode::kReceiveImmediate)) [[likely]] {
-      self.receive(take<kCareful>(self));
+      self.template receive<kCareful>(take<kCareful>(self));
     } else if (!ring.has_entry()) {
       break;
     } else if (kCareful && self.is_async_pass && ring.peek().is_error()) {

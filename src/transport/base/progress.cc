@@ -4,13 +4,13 @@
 
 namespace belfry::transport {
 
-void Interface::complete(const mlx5::Cqe& cqe, bool may_merge) {
+[[gnu::flatten]] void Interface::complete(const mlx5::Cqe& cqe, bool may_merge) {
   if (cqe.opcode() != mlx5::CqeOpcode::kRequest) [[unlikely]] {
     complete_in_error(cqe);
     return;
   }
   const uint32_t before = cq.ring.taken() - 1;
-  const mlx5::Cqe& last = may_merge ? cq.ring.take_run(cqe) : cqe;
+  const mlx5::Cqe& last = may_merge && cq.ring.has_entry() ? cq.ring.take_run(cqe) : cqe;
   counters.send_cqes += cq.ring.taken() - before;
   // No QP is destroyed before its last CQE has been taken, unless the interface is dead.
   SendQueue* queue = tx.find(last.qpn());

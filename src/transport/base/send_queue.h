@@ -19,6 +19,8 @@ inline constexpr size_t kMaxWqeSize = kMaxWqeBlocks * mlx5::kBlockSize;
 
 // A QP's send side. Its counters are in blocks, and completed <= signalled <= ring.producer().
 struct SendQueue : Hook<InUse>, Hook<Unrung>, Hook<Retired> {
+  static constexpr uint16_t kFirstAppetite = 8;
+
   SendQueue() = default;
   SendQueue(verbs::QpKind kind, const verbs::QpSetup& setup) : qp(std::in_place, kind, setup) {
     ring = qp->send_ring();
@@ -65,9 +67,12 @@ struct SendQueue : Hook<InUse>, Hook<Unrung>, Hook<Retired> {
   uint16_t newest = 0;            // the last WQE whose doorbell was put off
   uint16_t trailing_control = 0;  // blocks at the end that are ours and not the user's
   uint16_t seen_at_sweep = 0;
+  uint16_t flushed_until = 0;
+  uint16_t appetite = kFirstAppetite;  // the most blocks that the fast path is opened for
   uint32_t rung_in_pass = 0;
   bool holds_nop_credit = false;
-  bool must_fence = false;
+  uint8_t next_flags = 0;   // for the next WQE, which must take the careful path
+  bool is_cramped = false;  // only the ring's free space keeps `limit` from being further on
   bool is_stopped = false;  // the QP is, or is about to be, in the error state
   bool is_broken = false;   // and that has been dealt with, so its CQEs only free the ring
   bool last_wqe_reached = false;

@@ -9,7 +9,6 @@ namespace belfry::transport {
 Transmitter::Transmitter(const Options& options, Agenda& agenda, Counters& counters)
     : spare_credits_(static_cast<int>(options.credits - options.credits / 4)),
       reserve_(static_cast<int>(options.credits / 4)),
-      moderation_(options.moderation),
       options_(options),
       agenda_(agenda),
       counters_(counters) {}
@@ -36,57 +35,65 @@ void Transmitter::remove(SendQueue& queue) {
   (*by_number_[qpn >> kLeafBits])[qpn & (kLeafSize - 1)] = nullptr;
 }
 
+// The blocks that a queue may go without a CQE. As a share of what is spare, it shrinks for all alike when
+// many queues are in use.
+int Transmitter::allowance() const {
+  return std::min(static_cast<int>(options_.moderation), spare_credits_ >> 3);
+}
+
 void Transmitter::post(SendQueue& queue, mlx5::Control control, StagedWqe& wqe, uint64_t& counter) {
   refund(queue);
-  if (!queue.Hook<InUse>::is_linked()) {
-    in_use_.push_back(queue);
-    count_in_use(1);
-  }
-  const unsigned blocks = mlx5::blocks_for(control.segments);
-  const unsigned unsignalled = static_cast<uint16_t>(queue.ring.producer() - queue.signalled) + blocks;
+  const int allowed = allowance();
+  const int blocks = static_cast<int>(mlx5::blocks_for(control.segments));
+  const int unsignalled = static_cast<uint16_t>(queue.ring.producer() - queue.signalled) + blocks;
   // The ring's end comes this way anyhow. Signalling there lets moderation's turns fall on it from then on.
-  const bool is_due = unsignalled >= moderation_ ||
-                      (blocks >= queue.ring.blocks_before_end() && unsignalled > moderation_ / 4);
-  const bool is_scarce = spare_credits_ <= 0;
-  if (is_scarce || is_due) {
-    control.flags |= mlx5::kSignalled;
-  }
-  if (std::exchange(queue.must_fence, false)) {
-    control.flags |= mlx5::kFence;
-  }
-  if (!is_scarce && !std::exchange(queue.holds_nop_credit, true)) {
+  const bool is_due = unsignalled >= allowed || (unsignalled > allowed / 4 &&
+                                                 blocks >= static_cast<int>(queue.ring.blocks_before_end()));
+  control.flags |= std::exchange(queue.next_flags, 0) | (is_due ? mlx5::kSignalled : 0);
+  if (allowed > 1 && !std::exchange(queue.holds_nop_credit, true)) {
     --spare_credits_;
   }
   ++counter;
   emit(queue, control, wqe);
-  if (is_scarce || moderation_ < options_.moderation) {
-    sweep();
+  if (is_due && allowed < static_cast<int>(options_.moderation) && queue.Hook<InUse>::is_linked())
+      [[unlikely]] {
+    sweep(queue);
   }
+  queue.seen_at_sweep = queue.ring.producer();
+  in_use_.push_back(queue);
 }
 
-void Transmitter::emit(SendQueue& queue, const mlx5::Control& control, StagedWqe& wqe) {
+[[gnu::always_inline]] inline void Transmitter::emit(SendQueue& queue, const mlx5::Control& control,
+                                                     StagedWqe& wqe) {
   const unsigned blocks = mlx5::blocks_for(control.segments);
-  queue.ring.write_control(wqe.bytes.data(), control);
-  queue.ring.copy_in(wqe.bytes.data(), blocks);
   const uint16_t end = queue.ring.producer() + blocks;
+  std::byte* const bytes = wqe.bytes.data();
+  queue.ring.write_control(bytes, control);
   if ((control.flags & mlx5::kSignalled) != 0) {
     queue.signalled = end;
   }
-  queue.ring.advance(blocks);
   queue.paid_until = end;
+  queue.cursor = queue.ring.block(end);
   spare_credits_ -= static_cast<int>(blocks);
-  has_detour() ? ring_by_detour(queue, wqe.bytes.data(), blocks)
-               : ring_plainly(queue, wqe.bytes.data(), end, blocks);
+  const auto ring_in = [&](unsigned count) __attribute__((always_inline)) {
+    queue.ring.copy_in(bytes, count);
+    queue.ring.advance(count);
+    has_detour() ? ring_by_detour(queue, bytes, count) : ring_plainly(queue, bytes, end, count);
+  };
+  blocks == 1 ? ring_in(1) : ring_in(blocks);  // the usual size gets code without loops
   queue.seal_spent();
-  queue.cursor = queue.ring.block(queue.ring.producer());
 }
 
 void Transmitter::open(SendQueue& queue) {
-  refund(queue);
   const int unsignalled = static_cast<uint16_t>(queue.ring.producer() - queue.signalled);
-  const int blocks = std::min({static_cast<int>(queue.ring.blocks_before_end()) - 1,
-                               static_cast<int>(queue.ring.blocks()) - queue.outstanding() - kHeadroom,
-                               static_cast<int>(moderation_) - unsignalled - 1, spare_credits_});
+  // A queue that has only just begun may never use what it is given.
+  const int wanted = std::min({allowance() - unsignalled, static_cast<int>(queue.ring.blocks_before_end()),
+                               static_cast<int>(queue.appetite)}) -
+                     1;
+  const int room = static_cast<int>(queue.ring.blocks()) - queue.outstanding() - kHeadroom;
+  const int blocks = std::min(wanted, room);
+  queue.is_cramped = room < wanted;
+  queue.appetite = std::min<unsigned>(queue.appetite * 8, options_.moderation);
   if (blocks > 0 && queue.holds_nop_credit) {
     queue.limit = queue.cursor + blocks * mlx5::kBlockSize;
     queue.paid_until += blocks;
@@ -101,12 +108,7 @@ void Transmitter::refund(SendQueue& queue) {
   queue.paid_until = queue.ring.producer();
 }
 
-void Transmitter::count_in_use(int change) {
-  queues_in_use_ += change;
-  moderation_ = std::min(options_.moderation, options_.credits / (queues_in_use_ + queues_in_use_ / 2 + 1));
-}
-
-void Transmitter::signal_tail(SendQueue& queue) {
+[[gnu::noinline]] void Transmitter::signal_tail(SendQueue& queue) {
   if (queue.signalled == queue.ring.producer()) {
     return;
   }
@@ -121,21 +123,35 @@ void Transmitter::signal_tail(SendQueue& queue) {
   emit(queue, {.flags = mlx5::kSignalled}, nop);
 }
 
+void Transmitter::signal_for_flush(SendQueue& queue) {
+  const auto since_last = static_cast<uint16_t>(queue.ring.producer() - queue.flushed_until);
+  const bool was_one_wqe =
+      since_last - 1U < kMaxWqeBlocks && queue.ring.index_after(queue.flushed_until) == queue.ring.producer();
+  // Not for an operation that has a completion: that one is signalled anyway.
+  if (was_one_wqe && (queue.signalled != queue.ring.producer() || queue.limit == nullptr)) {
+    queue.next_flags |= mlx5::kSignalled;
+  }
+  signal_tail(queue);
+  queue.flushed_until = queue.ring.producer();
+}
+
 void Transmitter::put_to_rest(SendQueue& queue) {
   spare_credits_ += std::exchange(queue.holds_nop_credit, false) ? 1 : 0;
   refund(queue);
-  if (queue.Hook<InUse>::is_linked()) {
-    queue.Hook<InUse>::unlink();
-    count_in_use(-1);
-  }
+  queue.appetite = SendQueue::kFirstAppetite;
+  queue.Hook<InUse>::unlink();
 }
 
-// Wins back the credits of one queue that has gone quiet since it was last looked at.
-void Transmitter::sweep() {
-  SendQueue& queue = in_use_.front();
-  in_use_.push_back(queue);
-  if (std::exchange(queue.seen_at_sweep, queue.ring.producer()) == queue.ring.producer()) {
-    queue.is_idle() ? put_to_rest(queue) : signal_tail(queue);
+// Wins back the credits of queues that have posted nothing while `busy` used up its allowance.
+[[gnu::noinline]] void Transmitter::sweep(const SendQueue& busy) {
+  for (int visits = 0; visits < 2 && &in_use_.front() != &busy; ++visits) {
+    SendQueue& queue = in_use_.front();
+    in_use_.push_back(queue);
+    if (queue.seen_at_sweep == queue.ring.producer()) {
+      signal_tail(queue);
+      queue.is_idle() ? put_to_rest(queue) : refund(queue);
+    }
+    queue.seen_at_sweep = queue.ring.producer();
   }
 }
 
@@ -143,7 +159,8 @@ void Transmitter::restart(SendQueue& queue) {
   put_to_rest(queue);
   queue.ring.restart();
   queue.completed = queue.signalled = queue.paid_until = queue.trailing_control = 0;
-  queue.must_fence = queue.is_stopped = queue.is_broken = false;
+  queue.next_flags = 0;
+  queue.is_stopped = queue.is_broken = false;
   queue.event.reset();
 }
 
@@ -212,11 +229,11 @@ void Transmitter::set_tracer(const Tracer* tracer) {
     detour_in_pass_ = ring_or_defer<true>;
     ring_newest_ = ring_newest<true>;
   } else {
-    detour_at_rest_ = is_plain ? nullptr : ring<false>;
+    detour_at_rest_ = ring<false>;
     detour_in_pass_ = ring_or_defer<false>;
     ring_newest_ = ring_newest<false>;
   }
-  detour_ = depth_ > 0 ? detour_in_pass_ : detour_at_rest_;
+  detours_ = depth() * kInPass + (is_plain && tracer == nullptr ? 0 : 1);
 }
 
 }  // namespace belfry::transport

@@ -54,9 +54,9 @@ class Transmitter {
   }
 
   // Whether ringing takes more than a plain BlueFlame copy.
-  [[gnu::always_inline]] bool has_detour() const { return detour_ != nullptr; }
+  [[gnu::always_inline]] bool has_detour() const { return detours_ != 0; }
   void ring_by_detour(SendQueue& queue, const std::byte* wqe, size_t blocks) {
-    detour_(*this, queue, wqe, blocks);
+    (depth() != 0 ? detour_in_pass_ : detour_at_rest_)(*this, queue, wqe, blocks);
   }
 
   [[gnu::always_inline]] void ring_plainly(SendQueue& queue, const std::byte* wqe, uint32_t end,
@@ -75,14 +75,17 @@ class Transmitter {
   void post(SendQueue& queue, mlx5::Control control, StagedWqe& wqe, uint64_t& counter);
   // Lets the fast path run for as long as it safely can. Only right after a post.
   void open(SendQueue& queue);
-  // After a completion: lets an open fast path use the room that came back.
+  // Sees to it that a CQE will come for everything posted so far. It needs no room.
+  void signal_tail(SendQueue& queue);
+  // The same for a user's flush. One who flushes after each WQE gets the next one signalled instead.
+  void signal_for_flush(SendQueue& queue);
+  // After a completion: lets a fast path that was short of ring use the room that came back.
   void extend(SendQueue& queue) {
-    if (queue.limit != nullptr) {
+    if (queue.is_cramped && queue.limit != nullptr) {
+      refund(queue);
       open(queue);
     }
   }
-  // Sees to it that a CQE will come for everything posted so far. It needs no room.
-  void signal_tail(SendQueue& queue);
   // Takes note that the queue has completed up to `end`.
   void complete(SendQueue& queue, uint16_t end) {
     spare_credits_ += static_cast<uint16_t>(end - queue.completed);
@@ -102,17 +105,12 @@ class Transmitter {
   using Detour = void (*)(Transmitter&, SendQueue&, const std::byte* wqe, size_t blocks);
 
   [[gnu::always_inline]] void begin_pass() {
-    ++depth_;
+    detours_ += kInPass;
     ++pass_;
-    detour_ = detour_in_pass_;
   }
   // Only after ring_deferred(), if the agenda asks for that.
-  [[gnu::always_inline]] void end_pass() {
-    if (--depth_ == 0) {
-      detour_ = detour_at_rest_;
-    }
-  }
-  unsigned depth() const { return depth_; }
+  [[gnu::always_inline]] void end_pass() { detours_ -= kInPass; }
+  unsigned depth() const { return detours_ / kInPass; }
   void ring_deferred();
 
   // Null turns tracing off.
@@ -121,6 +119,7 @@ class Transmitter {
  private:
   // A control message with a NOP before it, the largest WQE, and the NOP that signal_tail may add.
   static constexpr int kHeadroom = 2 * kMaxWqeBlocks + 2;
+  static constexpr unsigned kInPass = 2;
   static constexpr unsigned kLeafBits = 12;
   static constexpr size_t kLeafSize = 1 << kLeafBits;
   using Leaf = std::array<SendQueue*, kLeafSize>;
@@ -134,20 +133,17 @@ class Transmitter {
 
   void emit(SendQueue& queue, const mlx5::Control& control, StagedWqe& wqe);
   void refund(SendQueue& queue);
-  void count_in_use(int change);
+  int allowance() const;
   void put_to_rest(SendQueue& queue);
-  void sweep();
+  void sweep(const SendQueue& busy);
 
   mlx5::Doorbell doorbell_;
-  Detour detour_ = nullptr;
+  unsigned detours_ = 0;  // kInPass for each pass under way, and 1 if a plain copy never does
   // Any WQE can be flushed with a CQE of its own, so each block takes a credit, and the fast path's are paid
   // in advance. A quiet queue holds on to those and to its unsignalled blocks', so the reserve is spent on
   // signalled WQEs only.
   int spare_credits_;
   int reserve_;
-  unsigned queues_in_use_ = 0;
-  unsigned moderation_;  // shorter when so many queues are in use that their credits would run out
-  unsigned depth_ = 0;
   uint32_t pass_ = 1;
   Detour detour_in_pass_ = nullptr;
   Detour detour_at_rest_ = nullptr;
@@ -156,7 +152,7 @@ class Transmitter {
   Agenda& agenda_;
   Counters& counters_;
   const Tracer* tracer_ = nullptr;
-  List<SendQueue, InUse> in_use_;  // those that hold any credit
+  List<SendQueue, InUse> in_use_;  // those that hold any credit, by their last careful post
   List<SendQueue, Unrung> unrung_;
   std::array<std::unique_ptr<Leaf>, (mlx5::kQpnMask >> kLeafBits) + 1> by_number_;
 };

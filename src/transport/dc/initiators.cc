@@ -20,29 +20,37 @@ DcInterface::Initiator& DcInterface::add_initiator() {
     initiators_.pop_back();
     throw;
   }
+  Initiator* before = next_initiator_ != nullptr ? next_initiator_ : &initiator;
+  initiator.next = std::exchange(before->next, &initiator);
+  next_initiator_ = before;
+  can_grow_ = initiators_.size() < max_initiators_;
   tracer.qp(*initiator.qp, "created");
   return initiator;
 }
 
 // An idle one that nobody has, or else a new one, or else an idle one from an owner with nothing to send.
 DcInterface::Initiator* DcInterface::find_initiator() {
-  const bool can_grow = initiators_.size() < max_initiators_;
-  for (size_t looked = 0; looked < initiators_.size(); ++looked) {
-    Initiator& initiator = initiators_[next_initiator_];
-    next_initiator_ = next_initiator_ + 1 < initiators_.size() ? next_initiator_ + 1 : 0;
+  const Initiator* const first = next_initiator_;
+  do {
+    Initiator& initiator = *std::exchange(next_initiator_, next_initiator_->next);
     const Endpoint* owner = initiator.owner;
     const bool is_spare =
-        owner == nullptr || (!can_grow && (!owner->is_linked() || initiator.turns >= kTurns));
+        owner == nullptr || (!can_grow_ && (!owner->is_linked() || initiator.turns >= kTurns));
     if (initiator.is_idle() && !initiator.is_stopped && is_spare) {
       return &initiator;
     }
-  }
-  if (can_grow && ucx::guarded(
-                      name(), [&] { add_initiator(); }, UCS_LOG_LEVEL_DIAG) == UCS_OK) {
-    return &initiators_.back();
-  }
-  max_initiators_ = initiators_.size();
-  if (can_grow) {
+  } while (next_initiator_ != first);
+  return add_or_squeeze();
+}
+
+// None is idle.
+[[gnu::noinline]] DcInterface::Initiator* DcInterface::add_or_squeeze() {
+  if (can_grow_) {
+    if (ucx::guarded(
+            name(), [&] { add_initiator(); }, UCS_LOG_LEVEL_DIAG) == UCS_OK) {
+      return &initiators_.back();
+    }
+    can_grow_ = false;
     return find_initiator();
   }
   if (!signals_all_) {
@@ -60,7 +68,7 @@ void DcInterface::take_back(SendQueue& initiator) {
   initiator.close();
   if (Endpoint* owner = std::exchange(initiator.owner, nullptr)) {
     owner->queue = &no_queue_;
-    if (!owner->is_linked()) {
+    if (!owner->pending.empty() && !owner->is_linked()) {
       schedule(*owner);
     }
   }
@@ -73,11 +81,11 @@ void DcInterface::lend(Initiator& initiator, Endpoint& ep) {
   take_back(initiator);
   initiator.owner = &ep;
   initiator.turns = 0;
-  initiator.must_fence = false;
+  initiator.next_flags = 0;
   ep.queue = &initiator;
 }
 
-bool DcInterface::has_queue(Endpoint& ep) {
+[[gnu::flatten]] bool DcInterface::has_queue(Endpoint& ep) {
   if (ep.queue == &no_queue_) {
     Initiator* initiator = waiters_.empty() ? find_initiator() : nullptr;
     if (initiator == nullptr) {

@@ -21,7 +21,8 @@ class DcInterface final : public reliable::ReliableInterface {
   struct Initiator : SendQueue {
     using SendQueue::SendQueue;
 
-    unsigned turns = 0;  // careful posts since its owner got it
+    Initiator* next = this;  // they form a ring
+    unsigned turns = 0;      // careful posts since its owner got it
   };
 
   // A target does not know its senders, so a request says where the grant is to go.
@@ -45,6 +46,7 @@ class DcInterface final : public reliable::ReliableInterface {
   bool has_queue(Endpoint& ep) override;
   void wait(Endpoint& ep) override;
   Initiator* find_initiator();
+  Initiator* add_or_squeeze();
   Initiator& add_initiator();
   void lend(Initiator& initiator, Endpoint& ep);
   void take_back(SendQueue& initiator);
@@ -62,7 +64,8 @@ class DcInterface final : public reliable::ReliableInterface {
   SendQueue no_queue_;  // always closed, and always idle
   verbs::QueuePair target_;
   std::deque<Initiator> initiators_;
-  size_t next_initiator_ = 0;
+  Initiator* next_initiator_ = nullptr;
+  bool can_grow_ = true;
   unsigned contention_ = 0;  // posts left until initiators are no longer taken to be scarce
   List<Endpoint, Scheduled> waiters_;
   Endpoint granter_{handle(), no_queue_};  // leads to each of those peers in turn

@@ -10,7 +10,7 @@ bool ReliableInterface::await_user_work(SendQueue& queue) {
     return false;
   }
   if (queue.trailing_control == 0) {
-    tx.signal_tail(queue);
+    tx.signal_for_flush(queue);
   }
   return true;
 }

@@ -30,7 +30,7 @@ void add_memory_limits(Limits& limits, size_t room, const verbs::Port& port) {
 void fence(SendQueue& queue) {
   // Only reads and atomics can be overtaken, and the flag makes the next WQE wait for them.
   if (!queue.is_idle()) {
-    queue.must_fence = true;
+    queue.next_flags |= mlx5::kFence;
     queue.close();
   }
 }
@@ -115,7 +115,7 @@ bool ReliableInterface::has_resources(Endpoint& ep, Traffic traffic) {
   return has_queue(ep);
 }
 
-void ReliableInterface::send(Endpoint& ep, mlx5::Control control, StagedWqe& wqe) {
+[[gnu::flatten]] void ReliableInterface::send(Endpoint& ep, mlx5::Control control, StagedWqe& wqe) {
   if (control.opcode == mlx5::Opcode::kSendImmediate) {
     if (ep.quota == 0) {
       ep.quota = round_;
@@ -126,8 +126,9 @@ void ReliableInterface::send(Endpoint& ep, mlx5::Control control, StagedWqe& wqe
     }
     --ep.quota;
   }
+  const bool expects_flush = (ep.queue->next_flags & mlx5::kSignalled) != 0;
   post(ep, control, wqe, counters.of(control.opcode));
-  if (!signals_all_) {
+  if (!signals_all_ && !expects_flush) {
     tx.open(*ep.queue);
   }
 }

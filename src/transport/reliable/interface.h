@@ -11,6 +11,7 @@ namespace belfry::transport::reliable {
 
 class ReliableInterface : public Interface {
  public:
+  template <bool kCareful>
   [[gnu::always_inline]] void receive(const mlx5::Cqe& cqe) {
     const mlx5::Be16 index = cqe.wqe_counter;
     mlx5::ReceiveWqe& wqe = rx.wqe(index);

@@ -54,7 +54,12 @@ struct UdEndpoint : Endpoint, Hook<Unacknowledged> {
 
 // The receiving end.
 struct Inbound : Hook<Acknowledging>, Hook<Deliverable> {
+  void stop_flowing() { flowing = ~stream; }
+
   StreamId stream = 0;
+  // Equals `stream` while its next packet needs nothing but delivering, and it is on a list to be
+  // acknowledged.
+  StreamId flowing = 0;
   PeerRef peer;
   uint32_t expected = 0;  // in its place in the header
   bool is_busy = false;

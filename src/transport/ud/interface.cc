@@ -38,10 +38,12 @@ UdInterface::UdInterface(const ucx::Opening& opening)
                  .is_async = true}),
       config_(config_of(opening)),
       queue_(verbs::QpKind::kUd, qp_setup_) {
+  shared_queue_ = &queue_;
   add_queue(queue_);
   tracer.qp(*queue_.qp, "created");
   own_address_ = address_of(*queue_.qp);
-  nobody_.stream = random_();
+  nobody_.flowing = random_();
+  recent_.fill(&nobody_);
 
   uct_iface_ops_t& ops = operations();
   port.is_global() ? install_posts<sizeof(mlx5::AddressVector)>(*this, ops)
@@ -120,7 +122,6 @@ void UdInterface::dispose(Endpoint& ep) {
     return;
   }
   is_async_pass = true;
-  flowing_ = &nobody_;
   wants_clock_ = true;
   agenda.add(Agenda::kWork);
   if (application_is_away) {

@@ -20,19 +20,22 @@ class UdInterface final : public Interface {
   UdInterface& operator=(const UdInterface&) = delete;
   ~UdInterface() override;
 
+  template <bool kCareful>
   [[gnu::always_inline]] void receive(const mlx5::Cqe& cqe) {
     const mlx5::Be16 index = cqe.wqe_counter;
     mlx5::ReceiveWqe& wqe = rx.wqe(index);
     std::byte* buffer = wqe.buffer();
     const uint32_t word = cqe.immediate.get();
     const uint32_t length = cqe.byte_count.get();
-    const uint32_t id = word - flowing_->expected;
-    if (id > header::kIdMask || length < kPrefix ||
-        mlx5::load<StreamId>(buffer + mlx5::kGrhSize) != flowing_->stream) [[unlikely]] {
+    const auto stream = mlx5::load<StreamId>(buffer + mlx5::kGrhSize);
+    Inbound& from = *recent_[stream % kRecentStreams];
+    const uint32_t id = word - from.expected;
+    if (id > header::kIdMask || length < kPrefix || stream != from.flowing || (kCareful && is_async_pass))
+        [[unlikely]] {
       receive_slowly(index, word, length);
       return;
     }
-    flowing_->expected += with_psn(1, 0);
+    from.expected += with_psn(1, 0);
     deliver(wqe, index, id, length - kPrefix);
   }
 
@@ -42,6 +45,7 @@ class UdInterface final : public Interface {
 
  private:
   static constexpr uint32_t kPrefix = mlx5::kGrhSize + sizeof(StreamId);
+  static constexpr size_t kRecentStreams = 2048;
 
   [[gnu::always_inline]] void deliver(mlx5::ReceiveWqe& wqe, mlx5::Be16 index, uint32_t id, size_t length) {
     if (am[id].cb(am[id].arg, wqe.buffer() + kPrefix, length, UCT_CB_PARAM_FLAG_DESC) != UCS_INPROGRESS) {
@@ -62,9 +66,7 @@ class UdInterface final : public Interface {
   void on_async_tick();
 
   // sender.cc
-  bool has_shared_resources() override { return has_room() && Interface::has_shared_resources(); }
   bool has_resources(Endpoint& ep, Traffic traffic) override;
-  void close_fast_path(Endpoint& ep) override { ep.quota = 0; }
   void send(Endpoint& ep, mlx5::Control control, StagedWqe& wqe) override;
   void send_owed(Endpoint& ep) override;
   ucs_status_t check(Endpoint& ep, uct_completion_t* completion) override;
@@ -114,8 +116,7 @@ class UdInterface final : public Interface {
 
   std::unordered_map<StreamId, Inbound> inbound_;
   Inbound nobody_;
-  // The stream whose next packet needs nothing but delivering, and whose acknowledgement is on a list.
-  Inbound* flowing_ = &nobody_;
+  std::array<Inbound*, kRecentStreams> recent_;  // by the low bits of their names
   List<Inbound, Acknowledging> ack_now_;
   List<Inbound, Acknowledging> ack_soon_;
   List<Inbound, Acknowledging> closed_;  // kept a while, so that a late packet 0 cannot reopen them

@@ -14,6 +14,9 @@ uint16_t distance(const Inbound& from, uint32_t word) { return psn_of(word) - ps
 }  // namespace
 
 Inbound* UdInterface::find_inbound(StreamId stream, uint32_t word, std::span<const std::byte> payload) {
+  if (Inbound* recent = recent_[stream % kRecentStreams]; recent->stream == stream && recent != &nobody_) {
+    return recent->is_closed ? nullptr : recent;
+  }
   if (const auto found = inbound_.find(stream); found != inbound_.end()) {
     return found->second.is_closed ? nullptr : &found->second;
   }
@@ -41,7 +44,9 @@ void UdInterface::receive_slowly(mlx5::Be16 index, uint32_t word, uint32_t lengt
   }
   length -= kPrefix;
   Inbound* from = is_whole ? find_inbound(stream, word, {wqe.buffer() + kPrefix, length}) : nullptr;
-  flowing_ = &nobody_;
+  if (from != nullptr) {
+    from->stop_flowing();
+  }
   if (from == nullptr) {
     ++counters.dropped;
   } else if (header::is(word, Kind::kPoll)) {
@@ -52,7 +57,8 @@ void UdInterface::receive_slowly(mlx5::Be16 index, uint32_t word, uint32_t lengt
              from->fragments.empty() && (word & header::kFragment) == 0 && !is_async_pass) {
     from->expected += with_psn(1, 0);
     owe_ack(*from, (word & header::kRequest) != 0);
-    flowing_ = from;
+    from->flowing = stream;
+    recent_[stream % kRecentStreams] = from;
     if ((word & header::kControl) == 0) {
       deliver(wqe, index, word & header::kIdMask, length);
       return;
@@ -183,7 +189,7 @@ void UdInterface::send_ack(Inbound& from) {
 void UdInterface::send_acks() {
   while (!ack_now_.empty() && has_room()) {
     Inbound& from = ack_now_.pop_front();
-    flowing_ = flowing_ == &from ? &nobody_ : flowing_;
+    from.stop_flowing();
     send_ack(from);
   }
 }
@@ -213,7 +219,6 @@ void UdInterface::take_leave() noexcept {
     }
     return true;
   };
-  flowing_ = &nobody_;
   for (int copy = 0; copy < kCopies; ++copy) {
     for (auto& [stream, from] : inbound_) {
       const bool is_owed = from.Hook<Acknowledging>::is_linked() || next_scan_ - from.last_acked < kRecent;

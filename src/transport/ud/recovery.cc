@@ -125,7 +125,9 @@ void UdInterface::scan(Clock::time_point now) {
   unacknowledged_.for_each([&](UdEndpoint& ep) { check_timers(ep, now); });
   while (tx.depth() == 1 && !closed_.empty() && now - closed_.front().last_acked > kClosedStreamLife &&
          closed_.front().accepted.empty()) {
-    inbound_.erase(closed_.front().stream);
+    const StreamId stream = closed_.front().stream;
+    recent_[stream % kRecentStreams] = &nobody_;
+    inbound_.erase(stream);
   }
 }
 
