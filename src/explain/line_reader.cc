@@ -97,6 +97,8 @@ void LineReader::deliver(Part& part) {
   part.thread = origin.thread;
   part.collector = origin.collector;
   alert_ = std::max(alert_, record.format == Format::kBelfry ? kReportLines : kWrappedLines);
+  // The peer's path is the last thing of use in UCX's message.
+  whole_ = record.remote_qpn && line_end_ != line_ && line_end_[-1] == ']';
   assembler_.add(std::move(part));
   // The phrase that ended this part starts the next.
   part_prefix_ = phrase_prefix_;
@@ -191,6 +193,7 @@ LineReader::Result LineReader::read(const char* line, const char* text_end, uint
   number_ = number;
   has_zeros_ = false;
   alert_ = 0;
+  whole_ = false;
   find_line_end(line);
   const char* const first_line_end = line_end_;
 
@@ -212,7 +215,7 @@ LineReader::Result LineReader::read(const char* line, const char* text_end, uint
   if (position_ > line_end_ || *line_end_ != '\n') {
     return {std::max(position_, line_end_), number_, alert_};
   }
-  return {line_end_ + 1, number_ + 1, alert_};
+  return {line_end_ + 1, number_ + 1, alert_, whole_};
 }
 
 }  // namespace belfry::explain

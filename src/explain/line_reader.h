@@ -14,9 +14,10 @@ class LineReader : private Parts {
   explicit LineReader(Assembler& assembler) : assembler_(assembler) {}
 
   struct Result {
-    const char* next;  // past the line, or past the later one that its last phrase was wrapped onto
-    uint64_t number;   // of the line that `next` is on
-    unsigned alert;    // how many of the next lines may hold more of what it found
+    const char* next;    // past the line, or past the later one that its last phrase was wrapped onto
+    uint64_t number;     // of the line that `next` is on
+    unsigned alert;      // how many of the next lines may hold more of what it found
+    bool whole = false;  // or it ended a message
   };
 
   // The text after the line must be there too, and end at `text_end` with a NUL. Of a very long line, one
@@ -45,6 +46,7 @@ class LineReader : private Parts {
 
   bool has_zeros_ = false;
   unsigned alert_ = 0;
+  bool whole_ = false;
 };
 
 }  // namespace belfry::explain

@@ -38,8 +38,9 @@ bool read_headline(Cursor& cursor, Parts& parts, uint32_t argument) {
 
 bool read_peer(Cursor& cursor, Parts& parts, uint32_t) {
   Record peer;
+  const bool unknown = cursor.sees("unknown");
   read_process(cursor, peer.peer_host, peer.peer_pid, peer.peer_rank);
-  if (!peer.peer_pid) {
+  if (!peer.peer_pid && !unknown) {
     return false;
   }
   fill_gaps(parts.start(Role::kFollowUp, Format::kBelfry).record, std::move(peer));

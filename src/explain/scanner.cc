@@ -42,8 +42,10 @@ const char* Scanner::skip_quiet_text(const char* from, const char* limit) {
   searched_ = trigger - text_.data();
   const char* start = line_start(trigger - std::min<size_t>(trigger - from, 2 * kBytesBefore), trigger);
   const char* floor = start - std::min<size_t>(start - from, kBytesBefore);
+  // A line that names its process starts a message.
+  const unsigned most = find_origin({start, trigger}).pid ? 0 : kLinesBefore;
   unsigned lines = 0;
-  for (; lines < kLinesBefore && start != floor; ++lines) {
+  for (; lines < most && start != floor; ++lines) {
     const char* earlier = line_start(floor, start - 1);
     if (earlier == floor && floor != from) {
       break;
@@ -71,6 +73,9 @@ void Scanner::scan(size_t limit) {
     assembler_.release(line_);
     const LineReader::Result result = reader_.read(position, end, line_);
     alert_lines_ = std::max(result.alert + 1, alert_lines_) - 1;
+    if (result.whole && alert_lines_ <= result.alert) {
+      alert_lines_ = 0;
+    }
     position = result.next;
     line_ = result.number;
   }
