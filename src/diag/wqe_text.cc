@@ -15,8 +15,8 @@ constexpr size_t kMaxPiecesShown = 14;  // all that a 256-byte WQE holds
 
 std::string flags_text(uint8_t flags) {
   const unsigned fence = flags & mlx5::kFenceMask;
-  const std::string letters = {' ', (flags & mlx5::kSignalled) != 0 ? 's' : '-', fence != 0 ? 'f' : '-',
-                               (flags & mlx5::kSolicited) != 0 ? 'e' : '-'};
+  std::string letters = {' ', (flags & mlx5::kSignalled) != 0 ? 's' : '-', fence != 0 ? 'f' : '-',
+                         (flags & mlx5::kSolicited) != 0 ? 'e' : '-'};
   switch (fence) {
     case 0:
     case mlx5::kFence:

@@ -72,36 +72,40 @@ Assembler::Draft& Assembler::open(Part&& part) {
   return *latest_;
 }
 
+Assembler::Draft* Assembler::find_wrapped_owner(const Part& part) {
+  // The path is the end of a long line.
+  const uint64_t distance = part.record.remote_qpn ? kReportDistance : kWrapDistance;
+  const bool fits = latest_ != nullptr && part.record.line - latest_->last_line <= distance &&
+                    !latest_->is_event && !other_process(*latest_, origin_of(part)) &&
+                    !repeats(latest_->record, part.record);
+  return fits ? latest_ : nullptr;
+}
+
 Assembler::Draft* Assembler::find_owner(const Part& part) {
   const Origin origin = origin_of(part);
   const uint64_t line = part.record.line;
   const bool names_process = origin.pid || origin.rank;
-  if (part.role == Role::kDetail && !names_process) {
-    // The path is the end of a long line.
-    const uint64_t distance = part.record.remote_qpn ? kReportDistance : kWrapDistance;
-    const bool fits = latest_ != nullptr && line - latest_->last_line <= distance && !latest_->is_event &&
-                      !other_process(*latest_, origin) && !repeats(latest_->record, part.record);
-    return fits ? latest_ : nullptr;
+  const bool follows_up = part.role == Role::kFollowUp;
+  if (!follows_up && !names_process) {
+    return find_wrapped_owner(part);
   }
   // A line with a prefix of its own is another message, but for the path that UCX's verbs transports add.
-  if (part.role == Role::kDetail && origin.pid && !part.record.remote_qpn) {
+  if (!follows_up && origin.pid && !part.record.remote_qpn) {
     return nullptr;
   }
-  const bool is_qp_line = part.role == Role::kFollowUp && part.record.qpn;
-  const uint64_t reach = names_process && part.role == Role::kFollowUp ? kProcessDistance : kDumpDistance;
+  const uint64_t reach = names_process && follows_up ? kProcessDistance : kDumpDistance;
+  const uint64_t distance = follows_up ? kReportDistance : kWrapDistance;
   for (auto draft = drafts_.rbegin(); draft != drafts_.rend() && line - draft->record.line <= reach;
        ++draft) {
-    if (other_process(*draft, origin) || draft->is_event ||
-        (part.role == Role::kFollowUp && !has_ucx_shape(*draft))) {
+    if (other_process(*draft, origin) || draft->is_event || (follows_up && !has_ucx_shape(*draft))) {
       continue;
     }
     const bool same_process = (origin.pid && draft->record.pid) || (origin.rank && draft->record.rank);
-    const uint64_t distance = part.role == Role::kDetail && !same_process ? kWrapDistance : kReportDistance;
-    const bool near = line - draft->last_line <= distance || (same_process && part.role == Role::kFollowUp);
-    if (near && !repeats(draft->record, part.record)) {
+    if ((same_process || line - draft->last_line <= distance) && !repeats(draft->record, part.record)) {
       return &*draft;
     }
-    if (same_process || !is_qp_line) {
+    // Only a QP line that names no process may belong to an error before the latest.
+    if (same_process || !part.record.qpn) {
       break;
     }
   }
@@ -212,8 +216,8 @@ void Assembler::absorb_echo(Draft& draft) {
     derive_codes(other.record);
     if (other.record.syndrome == draft.record.syndrome && !differ(other.record.vendor, draft.record.vendor) &&
         !differ(other.record.qpn, draft.record.qpn) && !other_process(draft, origin_of(other))) {
-      merge(draft, std::move(other));
       other.dropped = true;
+      merge(draft, std::move(other));
       return;
     }
   }

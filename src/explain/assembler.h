@@ -39,6 +39,7 @@ class Assembler {
   };
 
   Draft& open(Part&& part);
+  Draft* find_wrapped_owner(const Part& part);
   Draft* find_owner(const Part& part);
   Draft* find_dump(const Origin& origin, uint64_t line, bool last_row);
   void absorb_echo(Draft& draft);

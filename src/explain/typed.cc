@@ -56,8 +56,7 @@ std::vector<std::byte> parse_hex(std::string_view text) {
   const std::string clean = cleaned(text);
   std::vector<std::byte> bytes;
   for (size_t start = 0; (start = clean.find_first_not_of(kSeparators, start)) != std::string::npos;) {
-    const std::string_view group =
-        std::string_view(clean).substr(start, clean.find_first_of(kSeparators, start) - start);
+    const std::string group = clean.substr(start, clean.find_first_of(kSeparators, start) - start);
     start += group.size();
     if (group.ends_with(':')) {  // an offset or a label
       continue;

@@ -98,7 +98,7 @@ TEST(OwnReports, ReadBackAsOneRecordFromTextAndJson) {
     for (const std::string& log : {joined(lines), joined(lines, "[1.5] [node2:99:0] report.cc:1 UCX  DIAG  "),
                                    report_json(report, 1.5)}) {
       SCOPED_TRACE(log);
-      const auto records = scan(log + "\n" + log);
+      const auto records = scan(joined({log, log}));
       ASSERT_EQ(records.size(), 2U);
       const Record& record = records[1];
       EXPECT_EQ(record.format, Format::kBelfry);

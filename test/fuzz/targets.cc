@@ -55,7 +55,8 @@ bool queues(std::string_view input) {
     return false;
   }
   std::memcpy(&cqe, input.data(), sizeof(cqe));
-  const diag::SendRing ring{.bytes = std::as_bytes(std::span(input.substr(sizeof(cqe)))),
+  const std::span<const char> memory = input.substr(sizeof(cqe));
+  const diag::SendRing ring{.bytes = std::as_bytes(memory),
                             .qp_type = static_cast<diag::QpType>(cqe.signature & 3),
                             .link = static_cast<diag::Link>(cqe.signature >> 2 & 1)};
   const diag::SendWqe wqe = decode_send_wqe(ring, cqe.wqe_counter.get());
@@ -142,6 +143,7 @@ std::vector<std::string> queue_seeds() {
                          " 80000010 00000000 00000000 00000000" + data)};
 }
 
+// NOLINTBEGIN(bugprone-suspicious-missing-comma): each seed is several lines
 std::vector<std::string> log_seeds() {
   return {
       "[n:1:0] Remote access error on mlx5_0:1/IB (synd 0x13 vend 0x88 hw_synd 0/0)\n"
@@ -164,6 +166,7 @@ std::vector<std::string> log_seeds() {
       "SEND",
   };
 }
+// NOLINTEND(bugprone-suspicious-missing-comma)
 
 }  // namespace
 
