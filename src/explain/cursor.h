@@ -12,7 +12,7 @@ constexpr bool is_digit(char c) { return c >= '0' && c <= '9'; }
 constexpr bool is_letter(char c) { return (c | 0x20) >= 'a' && (c | 0x20) <= 'z'; }
 constexpr bool is_alnum(char c) { return is_digit(c) || is_letter(c); }
 constexpr bool is_hex(char c) { return is_digit(c) || ((c | 0x20) >= 'a' && (c | 0x20) <= 'f'); }
-constexpr bool is_name(char c) { return is_alnum(c) || c == '_' || c == '-' || c == '.'; }
+constexpr bool is_name(char c) { return is_alnum(c) || c == '_' || c == '-' || c == '.' || c == '~'; }
 constexpr bool is_address(char c) { return is_hex(c) || c == ':' || c == '.'; }
 constexpr unsigned digit_value(char c) { return is_digit(c) ? c - '0' : (c | 0x20) - 'a' + 10; }
 

@@ -7,7 +7,7 @@
 namespace belfry::explain {
 namespace {
 
-constexpr size_t kMaxPrefix = 300;
+constexpr size_t kMaxOriginPrefix = 300;
 
 [[gnu::always_inline]] inline Number take_decimal(std::string_view& text) {
   constexpr size_t kMaxDigits = 9;
@@ -26,7 +26,7 @@ inline bool take(std::string_view& text, std::string_view literal) {
   return found;
 }
 
-void skip_spaces(std::string_view& text) {
+void drop_spaces(std::string_view& text) {
   text.remove_prefix(std::min(text.find_first_not_of(' '), text.size()));
 }
 
@@ -51,7 +51,7 @@ bool read_process(std::string_view prefix, size_t colon, Origin& origin) {
   if (!pid) {
     return false;
   }
-  skip_spaces(rest);
+  drop_spaces(rest);
   const bool has_thread = take(rest, ":");
   if (!has_thread && (!rest.starts_with(']') || rest.starts_with("]("))) {  // not a Markdown link
     return false;
@@ -111,7 +111,7 @@ std::string_view read_collector(std::string_view prefix) {
 }  // namespace
 
 Origin find_origin(std::string_view prefix) {
-  prefix.remove_prefix(prefix.size() - std::min(prefix.size(), kMaxPrefix));
+  prefix.remove_prefix(prefix.size() - std::min(prefix.size(), kMaxOriginPrefix));
   Origin origin{.rank = read_rank(prefix), .collector = read_collector(prefix)};
   // The last one, because the tail of another process's line can come first.
   for (size_t colon = prefix.size(); colon-- > 0;) {

@@ -8,7 +8,7 @@ namespace {
 
 constexpr std::string_view kAfterProcess = "pid|rank|,|$";
 
-void read_process(Cursor& cursor, std::string& host, Number& pid, Number& rank) {
+void read_process_text(Cursor& cursor, std::string& host, Number& pid, Number& rank) {
   if (!cursor.take("unknown host") && !cursor.take_word("unknown")) {
     host = cursor.name(kAfterProcess);
   }
@@ -20,7 +20,7 @@ void read_process(Cursor& cursor, std::string& host, Number& pid, Number& rank) 
   }
 }
 
-bool read_headline(Cursor& cursor, Parts& parts, uint32_t argument) {
+bool read_own_headline(Cursor& cursor, Parts& parts, uint32_t argument) {
   const auto origin = static_cast<diag::Origin>(argument);
   const auto software = origin == diag::Origin::kEvent ? std::nullopt : std::optional(origin);
   if (!cursor.take(" on ")) {
@@ -39,7 +39,7 @@ bool read_headline(Cursor& cursor, Parts& parts, uint32_t argument) {
 bool read_peer(Cursor& cursor, Parts& parts, uint32_t) {
   Record peer;
   const bool unknown = cursor.sees("unknown");
-  read_process(cursor, peer.peer_host, peer.peer_pid, peer.peer_rank);
+  read_process_text(cursor, peer.peer_host, peer.peer_pid, peer.peer_rank);
   if (!peer.peer_pid && !unknown) {
     return false;
   }
@@ -49,7 +49,7 @@ bool read_peer(Cursor& cursor, Parts& parts, uint32_t) {
 
 bool read_self(Cursor& cursor, Parts& parts, uint32_t) {
   Record& record = parts.start(Role::kFollowUp, Format::kBelfry).record;
-  read_process(cursor, record.host, record.pid, record.rank);
+  read_process_text(cursor, record.host, record.pid, record.rank);
   return true;
 }
 
@@ -121,7 +121,7 @@ bool read_summary(Cursor& cursor, Parts& parts, Record kind) {
         break;
       }
       Record& record = add(*count);
-      read_process(next, record.peer_host, record.peer_pid, record.peer_rank);
+      read_process_text(next, record.peer_host, record.peer_pid, record.peer_rank);
     }
   }
   if (unread != 0) {
@@ -147,7 +147,7 @@ std::vector<Phrase> belfry_phrases() {
   for (const diag::Origin origin :
        {diag::Origin::kEvent, diag::Origin::kInvalidated, diag::Origin::kPeerTimeout}) {
     phrases.push_back(
-        {pattern_of(diag::headline({.origin = origin})), read_headline, static_cast<uint32_t>(origin)});
+        {pattern_of(diag::headline({.origin = origin})), read_own_headline, static_cast<uint32_t>(origin)});
   }
   return phrases;
 }

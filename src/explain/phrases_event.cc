@@ -49,7 +49,7 @@ bool read_async(Cursor& cursor, Parts& parts, uint32_t from_ucx) {
   return true;
 }
 
-bool read_constant(Cursor& cursor, Parts& parts, uint32_t type) {
+bool read_event_constant(Cursor& cursor, Parts& parts, uint32_t type) {
   if (is_alnum(cursor.peek()) || cursor.peek() == '_') {
     return false;
   }
@@ -79,7 +79,7 @@ std::vector<Phrase> event_phrases() {
   std::vector<Phrase> phrases{
       {"ib async ", read_async, 1}, {"async ", read_async, 0}, {"cq error on cqn 0x", read_kernel_cq_error}};
   for (uint32_t type = 0; type < diag::kEvents.size(); ++type) {
-    phrases.push_back({pattern_of(diag::kEvents[type].name), read_constant, type});
+    phrases.push_back({pattern_of(diag::kEvents[type].name), read_event_constant, type});
   }
   return phrases;
 }

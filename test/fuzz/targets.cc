@@ -19,18 +19,6 @@ namespace {
 
 using namespace std::string_literals;
 
-void require(bool holds, const std::string& promise) {
-  if (!holds) {
-    throw std::domain_error(promise);
-  }
-}
-
-void require_one_line(std::string_view text, size_t max_length = SIZE_MAX) {
-  require(text.size() <= max_length, "a line is too long: " + std::string(text));
-  require(std::none_of(text.begin(), text.end(), [](uint8_t c) { return c < ' ' || c == 0x7f; }),
-          "a control character got out: " + std::string(text));
-}
-
 // Whether the parser took the input. A refusal must give its reason.
 template <typename Parse>
 bool accepts(Parse parse) {
@@ -170,6 +158,18 @@ std::vector<std::string> log_seeds() {
 
 }  // namespace
 
+void require(bool holds, const std::string& promise) {
+  if (!holds) {
+    throw std::domain_error(promise);
+  }
+}
+
+void require_one_line(std::string_view text, size_t max_length) {
+  require(text.size() <= max_length, "a line is too long: " + std::string(text));
+  require(std::none_of(text.begin(), text.end(), [](uint8_t c) { return c < ' ' || c == 0x7f; }),
+          "a control character got out: " + std::string(text));
+}
+
 std::vector<Target> targets() {
   return {
       {"queues", queues, queue_seeds()},
@@ -181,6 +181,7 @@ std::vector<Target> targets() {
         "timescale=0.01; event=qp_fatal,qpn=7,device=mlx5_0:1; command=reg_mr,errno=ENOMEM,count=all",
         "b,mtu=1024"}},
       {"control", control_channel, {"status", "summary", "log debug", status_json(status_with("app"))}},
+      peer_target(),
   };
 }
 

@@ -1,6 +1,7 @@
 // Everything that Belfry parses, as functions of arbitrary bytes.
 #pragma once
 
+#include <cstdint>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -15,5 +16,9 @@ struct Target {
 };
 
 std::vector<Target> targets();
+Target peer_target();
+
+void require(bool holds, const std::string& promise);
+void require_one_line(std::string_view text, size_t max_length = SIZE_MAX);
 
 }  // namespace belfry::fuzz
