@@ -47,6 +47,15 @@ void exchange(int length, int distance) {
   require(received == pattern(length, from, rank), "MPI_Sendrecv");
 }
 
+// MPICH 5.0 hangs in a wildcard receive of a message that UCX already holds, over any transport.
+int flood_source() {
+#if MPICH_NUMVERSION >= 50000000
+  return neighbour(-1);
+#else
+  return MPI_ANY_SOURCE;
+#endif
+}
+
 // More messages than any window holds, sent before their receives are posted, must arrive in order.
 void flood() {
   constexpr int kMessages = 700;
@@ -60,7 +69,7 @@ void flood() {
   }
   for (int i = 0; i < kMessages; ++i) {
     Words received(sent[i].size());
-    MPI_Recv(received.data(), static_cast<int>(received.size()), MPI_UINT32_T, MPI_ANY_SOURCE, 1,
+    MPI_Recv(received.data(), static_cast<int>(received.size()), MPI_UINT32_T, flood_source(), 1,
              MPI_COMM_WORLD, MPI_STATUS_IGNORE);
     require(received == pattern(static_cast<int>(received.size()), neighbour(-1), i), "a flood of messages");
   }

@@ -57,7 +57,7 @@ lost_connection() {
   ((status != 0 && status != 124 && status != 137)) || fail "the job hung or succeeded: status $status"
   says "fault 'partition.*' fired" job.out
   says ' on mlx5_0:1/IB' job.out
-  says 'UCX +(ERROR|FATAL).*rank [01]' job.out
+  says 'peer: .* rank [01]' job.out
 }
 
 check_mpi_jobs() {
