@@ -45,11 +45,23 @@ class SendRing {
   ControlSegment control_at(uint16_t index) const { return load<ControlSegment>(block(index)); }
   uint16_t index_after(uint16_t index) const { return index + blocks_for(control_at(index).segments()); }
 
+  // While this is on, every WQE asks for a completion.
+  bool signals_each() const { return standing_flags_ != 0; }
+  void signal_each(bool on) { standing_flags_ = on ? uint64_t{kSignalled} << 32 : 0; }
+
   // Starts the WQE that the producer is at, wherever it is being built.
   [[gnu::always_inline]] void write_control(std::byte* wqe, const Control& control) const {
-    const uint32_t opmod_opcode = uint32_t{control.opmod} << 24 | static_cast<uint8_t>(control.opcode);
-    store(wqe, Be64(std::rotl(position_ + opmod_opcode, 32) + control.segments));
-    store(wqe + offsetof(ControlSegment, signature), Be64(uint64_t{control.flags} << 32 | control.immediate));
+    write_control(wqe, control, position_);
+  }
+
+  // The same, and moves the producer on and returns it. Only short of the ring's end, which is the one place
+  // where the counter can wrap.
+  [[gnu::always_inline]] uint32_t write_control_in_line(std::byte* wqe, const Control& control,
+                                                        unsigned count) {
+    const uint64_t position = position_;
+    write_control(wqe, control, position);
+    position_ = position + (count << 8);
+    return static_cast<uint32_t>(position + (count << 8)) >> 8;
   }
 
   // Copies in a WQE that was built elsewhere, across the ring's end if need be.
@@ -61,12 +73,6 @@ class SendRing {
 
   void advance(unsigned count) { move_to(producer() + count); }
 
-  // Only short of the ring's end, which is the one place where the counter can wrap.
-  [[gnu::always_inline]] uint32_t advance_in_line(unsigned count) {
-    position_ += count << 8;
-    return static_cast<uint32_t>(position_) >> 8;
-  }
-
   [[gnu::always_inline]] void publish(uint32_t producer) const {
     Be32* record = record_;
     order_wqes_before_record();
@@ -77,10 +83,18 @@ class SendRing {
   void restart() { move_to(0); }
 
  private:
+  [[gnu::always_inline]] void write_control(std::byte* wqe, const Control& control, uint64_t position) const {
+    const uint32_t opmod_opcode = uint32_t{control.opmod} << 24 | static_cast<uint8_t>(control.opcode);
+    store(wqe + offsetof(ControlSegment, signature),
+          Be64(uint64_t{control.flags} << 32 | control.immediate | standing_flags_));
+    store(wqe, Be64(std::rotl(position + opmod_opcode, 32) + control.segments));
+  }
+
   void move_to(uint16_t producer) { position_ = uint64_t{qpn()} << 40 | uint32_t{producer} << 8; }
 
   Be32* record_ = nullptr;
   uint64_t position_ = 0;  // a control segment's first two words, second first, less the opcode and the size
+  uint64_t standing_flags_ = 0;
   uint16_t mask_ = 0;
   std::byte* start_ = nullptr;
 };

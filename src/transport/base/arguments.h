@@ -93,11 +93,11 @@ struct Message {
 struct ShortArguments : Message {
   uint64_t head;
   const void* payload;
-  unsigned payload_length;
+  size_t payload_length;
 
   static constexpr size_t kFixedBytes = sizeof(head);
 
-  unsigned inline_bytes() const { return payload_length; }
+  size_t inline_bytes() const { return payload_length; }
   size_t length() const { return kFixedBytes + payload_length; }
   [[gnu::always_inline]] bool passes(const Limits& limits, auto check) const {
     return has_valid_id(check) && check(length(), limits.am_short, "am_short length");
@@ -134,7 +134,7 @@ struct BcopyArguments : Message {
 
   uct_pack_callback_t pack;
   void* argument;
-  unsigned flags;
+  size_t flags;
 
   bool passes(const Limits& /*limits*/, auto check) const { return has_valid_id(check); }
   static bool has_record(Interface& interface) { return interface.buffers.has_free(); }
@@ -144,9 +144,9 @@ struct ZcopyArguments : Message {
   static constexpr size_t kQuickBlocks = 2;
 
   const void* head;
-  unsigned head_length;
+  size_t head_length;
   Pieces pieces;
-  unsigned flags;
+  size_t flags;
   uct_completion_t* completion;
 
   size_t length() const { return head_length + pieces.length(); }

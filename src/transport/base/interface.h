@@ -74,6 +74,9 @@ class Interface : public ucx::Interface {
   ucs_status_t admit(Endpoint& ep, Traffic traffic);
   virtual void send(Endpoint& ep, mlx5::Control control, StagedWqe& wqe) = 0;
 
+  // Gives an endpoint that has no queue one, if it may send and one is free.
+  virtual bool borrow_queue(Endpoint& /*ep*/) { return false; }
+
   // For poll.h.
   void complete(const mlx5::Cqe& cqe, bool may_merge);
   unsigned end_busy_pass(unsigned taken);

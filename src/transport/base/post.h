@@ -67,10 +67,7 @@ struct DirectLane {
     [[gnu::always_inline]] Result send(mlx5::Control control, Result result, Attached attached = {}) const {
       const size_t blocks = blocks_for(control.segments);
       control.segments += kBodyOffset / mlx5::kSegmentSize;
-      // The position is read once: any store to the ring might alias it.
-      const mlx5::SendRing ring = queue.ring;
-      const uint32_t end = queue.ring.advance_in_line(blocks);
-      ring.write_control(wqe, control);
+      const uint32_t end = queue.ring.write_control_in_line(wqe, control, blocks);
       if constexpr (kVectorSize != 0) {
         std::memcpy(wqe + mlx5::kSegmentSize, &ep.peer->vector, kVectorSize);
       }
@@ -151,6 +148,13 @@ template <size_t kVectorSize, typename Op, typename Result, typename... Args>
   return op.run(lane);
 }
 
+template <size_t kVectorSize, typename Op, typename Result, typename... Args>
+[[gnu::noinline]] Result post_on_loan(uct_ep_h handle, Args... args) noexcept {
+  return Interface::of(handle->iface).borrow_queue(Endpoint::of(handle))
+             ? post_any_size<kVectorSize, Op, Result>(handle, args...)
+             : post_staged<Op, Result>(handle, args...);
+}
+
 template <typename Op>
 [[gnu::always_inline]] inline bool fits(const Op& op, size_t room) {
   if constexpr (requires { op.inline_bytes(); }) {
@@ -173,6 +177,9 @@ template <size_t kVectorSize, size_t kBlocks, typename Op, typename Result, type
     return post_any_size<kVectorSize, Op, Result>(handle, args...);
   }
   if (!lane.is_open_to(op)) [[unlikely]] {
+    if constexpr (kVectorSize != 0) {
+      return post_on_loan<kVectorSize, Op, Result>(handle, args...);
+    }
     return post_staged<Op, Result>(handle, args...);
   }
   return op.run(lane);
@@ -203,14 +210,19 @@ template <size_t kVectorSize, size_t kBlocks, typename Op, typename Result, type
   }
 }
 
-// A message's id is widened once, and not for each function that it may be passed to.
+// Ids and lengths are widened once, or each function that they reach would keep both forms in registers.
 template <typename T>
-[[gnu::always_inline]] inline std::conditional_t<sizeof(T) == 1, size_t, T> widened(T argument) {
-  std::conditional_t<sizeof(T) == 1, size_t, T> wide = argument;
-  if constexpr (sizeof(T) == 1) {
+[[gnu::always_inline]] inline auto widened(T argument) {
+  if constexpr (std::is_unsigned_v<T> && sizeof(T) < sizeof(size_t)) {
+    size_t wide = argument;
     asm("" : "+r"(wide));
+    if (wide > std::numeric_limits<T>::max()) {
+      __builtin_unreachable();
+    }
+    return wide;
+  } else {
+    return argument;
   }
-  return wide;
 }
 
 template <size_t kVectorSize, typename Op, typename Result, typename... Args>

@@ -27,6 +27,10 @@ struct SendQueue : Hook<InUse>, Hook<Unrung>, Hook<Retired> {
   }
 
   uint16_t outstanding() const { return ring.producer() - completed; }
+  uint16_t unsignalled() const {
+    return ring.signals_each() ? 0 : static_cast<uint16_t>(ring.producer() - signalled);
+  }
+  bool has_cqe_coming() const { return outstanding() > unsignalled(); }
   bool is_idle() const { return outstanding() == 0; }
   // Whether the WQE that ends at `end` is still in flight.
   bool awaits(uint16_t end) const { return static_cast<uint16_t>(end - completed - 1) < outstanding(); }
@@ -71,10 +75,11 @@ struct SendQueue : Hook<InUse>, Hook<Unrung>, Hook<Retired> {
   uint16_t appetite = kFirstAppetite;  // the most blocks that the fast path is opened for
   uint32_t rung_in_pass = 0;
   bool holds_nop_credit = false;
-  uint8_t next_flags = 0;   // for the next WQE, which must take the careful path
-  bool is_cramped = false;  // only the ring's free space keeps `limit` from being further on
-  bool is_stopped = false;  // the QP is, or is about to be, in the error state
-  bool is_broken = false;   // and that has been dealt with, so its CQEs only free the ring
+  uint8_t next_flags = 0;       // for the next WQE, which must take the careful path
+  bool flushes_singly = false;  // the last flush was for one WQE
+  bool is_cramped = false;      // only the ring's free space keeps `limit` from being further on
+  bool is_stopped = false;      // the QP is, or is about to be, in the error state
+  bool is_broken = false;       // and that has been dealt with, so its CQEs only free the ring
   bool last_wqe_reached = false;
   std::optional<uint8_t> event;  // the async event that stopped it
   Endpoint* owner = nullptr;     // none on UD

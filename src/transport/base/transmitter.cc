@@ -45,7 +45,7 @@ void Transmitter::post(SendQueue& queue, mlx5::Control control, StagedWqe& wqe, 
   refund(queue);
   const int allowed = allowance();
   const int blocks = static_cast<int>(mlx5::blocks_for(control.segments));
-  const int unsignalled = static_cast<uint16_t>(queue.ring.producer() - queue.signalled) + blocks;
+  const int unsignalled = queue.unsignalled() + blocks;
   // The ring's end comes this way anyhow. Signalling there lets moderation's turns fall on it from then on.
   const bool is_due = unsignalled >= allowed || (unsignalled > allowed / 4 &&
                                                  blocks >= static_cast<int>(queue.ring.blocks_before_end()));
@@ -85,7 +85,7 @@ void Transmitter::post(SendQueue& queue, mlx5::Control control, StagedWqe& wqe, 
 }
 
 void Transmitter::open(SendQueue& queue) {
-  const int unsignalled = static_cast<uint16_t>(queue.ring.producer() - queue.signalled);
+  const int unsignalled = queue.unsignalled();
   // A queue that has only just begun may never use what it is given.
   const int wanted = std::min({allowance() - unsignalled, static_cast<int>(queue.ring.blocks_before_end()),
                                static_cast<int>(queue.appetite)}) -
@@ -93,7 +93,7 @@ void Transmitter::open(SendQueue& queue) {
   const int room = static_cast<int>(queue.ring.blocks()) - queue.outstanding() - kHeadroom;
   const int blocks = std::min(wanted, room);
   queue.is_cramped = room < wanted;
-  queue.appetite = std::min<unsigned>(queue.appetite * 8, options_.moderation);
+  queue.appetite = std::min<unsigned>(queue.appetite * 16, options_.moderation);
   if (blocks > 0 && queue.holds_nop_credit) {
     queue.limit = queue.cursor + blocks * mlx5::kBlockSize;
     queue.paid_until += blocks;
@@ -109,7 +109,7 @@ void Transmitter::refund(SendQueue& queue) {
 }
 
 [[gnu::noinline]] void Transmitter::signal_tail(SendQueue& queue) {
-  if (queue.signalled == queue.ring.producer()) {
+  if (queue.unsignalled() == 0) {
     return;
   }
   refund(queue);
@@ -124,14 +124,12 @@ void Transmitter::refund(SendQueue& queue) {
 }
 
 void Transmitter::signal_for_flush(SendQueue& queue) {
-  const auto since_last = static_cast<uint16_t>(queue.ring.producer() - queue.flushed_until);
-  const bool was_one_wqe =
-      since_last - 1U < kMaxWqeBlocks && queue.ring.index_after(queue.flushed_until) == queue.ring.producer();
-  // Not for an operation that has a completion: that one is signalled anyway.
-  if (was_one_wqe && (queue.signalled != queue.ring.producer() || queue.limit == nullptr)) {
-    queue.next_flags |= mlx5::kSignalled;
+  if (queue.flushed_until != queue.ring.producer()) {
+    queue.flushes_singly = queue.ring.index_after(queue.flushed_until) == queue.ring.producer();
   }
-  signal_tail(queue);
+  if (queue.unsignalled() != 0) {
+    signal_tail(queue);
+  }
   queue.flushed_until = queue.ring.producer();
 }
 
@@ -160,6 +158,7 @@ void Transmitter::restart(SendQueue& queue) {
   queue.ring.restart();
   queue.completed = queue.signalled = queue.paid_until = queue.trailing_control = 0;
   queue.next_flags = 0;
+  queue.ring.signal_each(false);
   queue.is_stopped = queue.is_broken = false;
   queue.event.reset();
 }
@@ -209,10 +208,7 @@ void Transmitter::ring_newest(Transmitter& self, SendQueue& queue) {
   self.doorbell_.ring(queue.ring.block(queue.newest));
 }
 
-void Transmitter::ring_deferred() {
-  if (!agenda_.has(Agenda::kDoorbells)) {
-    return;
-  }
+void Transmitter::ring_all_deferred() {
   agenda_.remove(Agenda::kDoorbells);
   ++pass_;
   while (!unrung_.empty()) {

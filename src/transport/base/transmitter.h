@@ -13,7 +13,7 @@
 namespace belfry::transport {
 
 // A WQE that is built outside the ring.
-struct alignas(mlx5::kBlockSize) StagedWqe {
+struct alignas(mlx5::kSegmentSize) StagedWqe {
   std::array<std::byte, kMaxWqeSize> bytes;
 
   // As much of it as fits before the body.
@@ -77,7 +77,7 @@ class Transmitter {
   void open(SendQueue& queue);
   // Sees to it that a CQE will come for everything posted so far. It needs no room.
   void signal_tail(SendQueue& queue);
-  // The same for a user's flush. One who flushes after each WQE gets the next one signalled instead.
+  // The same for a user's flush, taking note of whether it was for a single WQE.
   void signal_for_flush(SendQueue& queue);
   // After a completion: lets a fast path that was short of ring use the room that came back.
   void extend(SendQueue& queue) {
@@ -111,7 +111,11 @@ class Transmitter {
   // Only after ring_deferred(), if the agenda asks for that.
   [[gnu::always_inline]] void end_pass() { detours_ -= kInPass; }
   unsigned depth() const { return detours_ / kInPass; }
-  void ring_deferred();
+  void ring_deferred() {
+    if (agenda_.has(Agenda::kDoorbells)) {
+      ring_all_deferred();
+    }
+  }
 
   // Null turns tracing off.
   void set_tracer(const Tracer* tracer);
@@ -132,6 +136,7 @@ class Transmitter {
   static void ring_newest(Transmitter& self, SendQueue& queue);
 
   void emit(SendQueue& queue, const mlx5::Control& control, StagedWqe& wqe);
+  void ring_all_deferred();
   void refund(SendQueue& queue);
   int allowance() const;
   void put_to_rest(SendQueue& queue);

@@ -7,8 +7,9 @@ namespace {
 
 // How many WQEs an endpoint may post on one loan while others wait.
 constexpr unsigned kTurns = 32;
-// After an initiator has changed hands, this many WQEs are all signalled, so that the next is idle soon.
-constexpr unsigned kContention = 256;
+// After an initiator has changed hands, every WQE is signalled for this many careful posts, so that the next
+// is idle soon.
+constexpr unsigned kContention = 8;
 
 }  // namespace
 
@@ -65,7 +66,6 @@ DcInterface::Initiator* DcInterface::find_initiator() {
 }
 
 void DcInterface::take_back(SendQueue& initiator) {
-  initiator.close();
   if (Endpoint* owner = std::exchange(initiator.owner, nullptr)) {
     owner->queue = &no_queue_;
     if (!owner->pending.empty() && !owner->is_linked()) {
@@ -82,16 +82,30 @@ void DcInterface::lend(Initiator& initiator, Endpoint& ep) {
   initiator.owner = &ep;
   initiator.turns = 0;
   initiator.next_flags = 0;
+  initiator.flushes_singly = false;
   ep.queue = &initiator;
 }
 
-[[gnu::flatten]] bool DcInterface::has_queue(Endpoint& ep) {
+// The initiator comes with its fast path as the last owner left it.
+[[gnu::flatten]] bool DcInterface::borrow_queue(Endpoint& ep) {
+  if (ep.queue != &no_queue_ || ep.has_failed() || !ep.pending.empty() || !waiters_.empty()) {
+    return false;
+  }
+  Initiator* initiator = find_initiator();
+  if (initiator != nullptr) {
+    lend(*initiator, ep);
+  }
+  return initiator != nullptr;
+}
+
+bool DcInterface::has_queue(Endpoint& ep) {
   if (ep.queue == &no_queue_) {
     Initiator* initiator = waiters_.empty() ? find_initiator() : nullptr;
     if (initiator == nullptr) {
       return false;
     }
     lend(*initiator, ep);
+    initiator->close();
   }
   auto& initiator = static_cast<Initiator&>(*ep.queue);
   if (waiters_.empty()) {
@@ -107,6 +121,12 @@ void DcInterface::wait(Endpoint& ep) {
   const bool needs_grant = ep.quota == 0 && ep.awaits_grant && !ep.has_duties();
   if (ep.queue == &no_queue_ && !needs_grant) {
     waiters_.push_back(ep);
+    // Only the careful path counts turns.
+    if (!std::exchange(keeps_queues_closed_, true)) {
+      for (Initiator& initiator : initiators_) {
+        initiator.close();
+      }
+    }
     wants_housekeeping_ = true;
   }
 }
@@ -121,9 +141,11 @@ void DcInterface::serve_waiters() {
     ep.unlink();
     if (initiator != nullptr) {
       lend(*initiator, ep);
+      initiator->close();
       schedule(ep);
     }
   }
+  keeps_queues_closed_ = false;
 }
 
 }  // namespace belfry::transport::dc

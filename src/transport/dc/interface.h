@@ -43,6 +43,7 @@ class DcInterface final : public reliable::ReliableInterface {
   void on_qp_event(const AsyncEvent& event) override;
 
   // initiators.cc
+  bool borrow_queue(Endpoint& ep) override;
   bool has_queue(Endpoint& ep) override;
   void wait(Endpoint& ep) override;
   Initiator* find_initiator();
@@ -66,7 +67,7 @@ class DcInterface final : public reliable::ReliableInterface {
   std::deque<Initiator> initiators_;
   Initiator* next_initiator_ = nullptr;
   bool can_grow_ = true;
-  unsigned contention_ = 0;  // posts left until initiators are no longer taken to be scarce
+  unsigned contention_ = 0;  // careful posts left until initiators are no longer taken to be scarce
   List<Endpoint, Scheduled> waiters_;
   Endpoint granter_{handle(), no_queue_};  // leads to each of those peers in turn
   std::deque<OwedGrant> owed_grants_;

@@ -95,7 +95,7 @@ void ReliableInterface::describe_work(const Endpoint& ep, control::PeerStatus& s
   if (queue.qp && !queue.is_idle()) {
     status.outstanding = queue.operations_from(oldest);
     status.oldest = diag::wqe_lines(readable_ring(queue, port), {&oldest, 1}).front();
-    if (queue.signalled == oldest) {
+    if (!queue.has_cqe_coming()) {
       status.oldest += " (no completion was asked for, so it may be done)";
     }
   }
@@ -126,9 +126,8 @@ bool ReliableInterface::has_resources(Endpoint& ep, Traffic traffic) {
     }
     --ep.quota;
   }
-  const bool expects_flush = (ep.queue->next_flags & mlx5::kSignalled) != 0;
   post(ep, control, wqe, counters.of(control.opcode));
-  if (!signals_all_ && !expects_flush) {
+  if (!keeps_queues_closed_) {
     tx.open(*ep.queue);
   }
 }
@@ -136,9 +135,14 @@ bool ReliableInterface::has_resources(Endpoint& ep, Traffic traffic) {
 void ReliableInterface::post(Endpoint& ep, mlx5::Control control, StagedWqe& wqe, uint64_t& counter) {
   wqe.set_vector(ep.peer->vector, body_offset);
   control.segments += body_offset / mlx5::kSegmentSize;
-  control.flags |= signals_all_ ? mlx5::kSignalled : 0;
-  ep.queue->trailing_control = 0;
-  tx.post(*ep.queue, control, wqe, counter);
+  SendQueue& queue = *ep.queue;
+  queue.trailing_control = 0;
+  // Where a NOP would follow each WQE anyway, signalling them all saves its doorbell.
+  const bool signals_each =
+      signals_all_ || (queue.flushes_singly && queue.flushed_until == queue.ring.producer());
+  queue.signalled = queue.ring.producer() - queue.unsignalled();
+  queue.ring.signal_each(signals_each);
+  tx.post(queue, control, wqe, counter);
 }
 
 void ReliableInterface::on_grant(Endpoint& ep) {
@@ -168,7 +172,7 @@ void ReliableInterface::on_mail() {
   for_each_endpoint([&](Endpoint& ep) {
     if (ep.quota == 0 && ep.awaits_grant && !ep.has_failed()) {
       any_starved_ = true;
-      if (ep.was_starved && ep.queue->signalled == ep.queue->completed && has_queue(ep)) {
+      if (ep.was_starved && !ep.queue->has_cqe_coming() && has_queue(ep)) {
         probe_starved(ep);
       }
       ep.was_starved = true;

@@ -75,6 +75,7 @@ class ReliableInterface : public Interface {
   void post_probe(Endpoint& ep, uct_completion_t* completion);
 
   bool signals_all_ = false;
+  bool keeps_queues_closed_ = false;
 
  private:
   void watch_starvation();

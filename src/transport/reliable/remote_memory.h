@@ -34,13 +34,13 @@ struct PutShort {
   static constexpr size_t kOverhead = sizeof(mlx5::RemoteSegment) + mlx5::kInlineHeaderSize;
 
   const void* buffer;
-  unsigned length;
+  size_t length;
   Remote remote;
 
   bool passes(const Limits& limits, auto check) const {
     return check(length, limits.put_short, "put_short length");
   }
-  unsigned inline_bytes() const { return length; }
+  size_t inline_bytes() const { return length; }
   size_t bytes() const { return kOverhead + length; }
   static bool is_usual(const Limits& /*limits*/) { return true; }
   static bool has_record(Interface& /*interface*/) { return true; }
@@ -150,7 +150,7 @@ struct Atomic {
   static constexpr size_t kQuickBlocks = sizeof(T) / sizeof(uint32_t);
   static constexpr bool kIs64 = sizeof(T) == sizeof(uint64_t);
 
-  unsigned operation;  // uct_atomic_op_t
+  size_t operation;  // uct_atomic_op_t
   T value;
   T compare;
   Remote remote;
@@ -215,20 +215,23 @@ struct Atomic {
 
 template <typename T>
 struct AtomicPost : Atomic<T> {
-  AtomicPost(unsigned opcode, T operand, uint64_t address, uct_rkey_t key)
-      : Atomic<T>{opcode, operand, 0, {address, key}, nullptr, nullptr} {}
+  AtomicPost(size_t opcode, uint64_t operand, uint64_t address, uct_rkey_t key)
+      : Atomic<T>{opcode, static_cast<T>(operand), 0, {address, key}, nullptr, nullptr} {}
 };
 
 template <typename T>
 struct AtomicFetch : Atomic<T> {
-  AtomicFetch(unsigned opcode, T operand, T* old, uint64_t address, uct_rkey_t key, uct_completion_t* done)
-      : Atomic<T>{opcode, operand, 0, {address, key}, old, done} {}
+  AtomicFetch(size_t opcode, uint64_t operand, T* old, uint64_t address, uct_rkey_t key,
+              uct_completion_t* done)
+      : Atomic<T>{opcode, static_cast<T>(operand), 0, {address, key}, old, done} {}
 };
 
 template <typename T>
 struct CompareSwap : Atomic<T> {
-  CompareSwap(T expected, T swap, uint64_t address, uct_rkey_t key, T* old, uct_completion_t* done)
-      : Atomic<T>{UCT_ATOMIC_OP_CSWAP, swap, expected, {address, key}, old, done} {}
+  CompareSwap(uint64_t expected, uint64_t swap, uint64_t address, uct_rkey_t key, T* old,
+              uct_completion_t* done)
+      : Atomic<T>{
+            UCT_ATOMIC_OP_CSWAP, static_cast<T>(swap), static_cast<T>(expected), {address, key}, old, done} {}
 };
 
 }  // namespace belfry::transport::reliable

@@ -75,7 +75,7 @@ void UdInterface::send(Endpoint& ep, mlx5::Control control, StagedWqe& wqe) {
     split(sender, packet);
     return;
   }
-  const int stride = std::max(sender.window_size / 4, 1);
+  const int stride = std::max(sender.window_size / 2, 1);
   const int room = sender.window_size - sender.in_flight();
   int until_request = stride - static_cast<uint16_t>(sender.next_psn - sender.requested);
   if (until_request <= 0 || room <= 0) {
