@@ -33,7 +33,7 @@ TESTS =
 # Those of TESTS that also run on an adapter, with BELFRY_TEST_DEVICE=hw.
 ADAPTER_TESTS =
 CLEANFILES =
-EXTRA_DIST = autogen.sh LICENSE README.md contrib docs
+EXTRA_DIST = autogen.sh CHANGELOG.md LICENSE README.md contrib docs
 
 doc_DATA = README.md
 manualdir = $(docdir)/docs

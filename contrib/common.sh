@@ -37,6 +37,20 @@ install_packages() {
     apt-get -qq -o Dpkg::Use-Pty=0 install --no-install-recommends "${missing[@]}" >/dev/null
 }
 
+# conda_prefix NAME PACKAGE... prints the folder in the cache that holds these packages.
+conda_prefix() {
+  local prefix=$cache/$1
+  shift
+  command -v micromamba >/dev/null || die "micromamba is not on PATH; it installs conda-forge's builds of UCX"
+  if ! grep -qsxF "$*" "$prefix/.packages"; then
+    rm -rf "$prefix"
+    micromamba create --quiet --yes --root-prefix "$cache/mamba" --prefix "$prefix" --channel conda-forge "$@" >&2 ||
+      die "micromamba could not install $*"
+    echo "$*" >"$prefix/.packages"
+  fi
+  echo "$prefix"
+}
+
 # configure_build UCX-PREFIX [CONFIGURE-ARGUMENT...]
 # Sets $build to build/1.MINOR, and configures it unless it has been for this UCX.
 configure_build() {

@@ -2,6 +2,7 @@
 // release changes it. contrib/check-abi compares these layouts with a UCX build's debug information.
 #pragma once
 
+#include <pthread.h>
 #include <ucs/config/parser.h>
 #include <ucs/datastruct/list.h>
 #include <ucs/type/class.h>
@@ -255,6 +256,12 @@ struct AmHandler {
   uct_am_callback_t cb;
   void* arg;
   uint32_t flags;
+};
+
+struct RecursiveSpinlock {
+  pthread_spinlock_t super;
+  int count;
+  pthread_t owner;
 };
 
 struct Worker {

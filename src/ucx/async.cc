@@ -39,7 +39,7 @@ AsyncLock::AsyncLock(ucs_async_context_t* context)
   pthread_spin_init(&probe, PTHREAD_PROCESS_PRIVATE);
   unlocked_ = probe;
   pthread_spin_lock(&probe);
-  never_free_.spin.lock = locked_ = probe;
+  never_free_.spin.super = locked_ = probe;
   pthread_spin_unlock(&probe);
 }
 
@@ -50,7 +50,7 @@ void AsyncLock::lock() {
   if (mode_ == UCS_ASYNC_MODE_THREAD_SPINLOCK) {
     const pthread_t self = thread_pointer() + self_offset_;
     if (__atomic_load_n(&state_->spin.owner, __ATOMIC_RELAXED) != self) {
-      pthread_spin_lock(&state_->spin.lock);
+      pthread_spin_lock(&state_->spin.super);
       __atomic_store_n(&state_->spin.owner, self, __ATOMIC_RELAXED);
     }
     ++state_->spin.count;

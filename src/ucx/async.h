@@ -7,6 +7,8 @@
 #include <chrono>
 #include <functional>
 
+#include "ucx/abi.h"
+
 namespace belfry::ucx {
 
 // A worker's async lock, which UCX takes only through a macro of a private header. It is recursive. A lock of
@@ -28,7 +30,7 @@ class AsyncLock {
   [[gnu::always_inline]] bool lock_if_free() {
     State* state = quick_state_;
     int expected = unlocked_;
-    if (!__atomic_compare_exchange_n(&state->spin.lock, &expected, locked_, false, __ATOMIC_ACQUIRE,
+    if (!__atomic_compare_exchange_n(&state->spin.super, &expected, locked_, false, __ATOMIC_ACQUIRE,
                                      __ATOMIC_RELAXED)) {
       return false;
     }
@@ -42,17 +44,13 @@ class AsyncLock {
     State* state = state_;
     state->spin.count = 0;
     __atomic_store_n(&state->spin.owner, UCS_ASYNC_PTHREAD_ID_NULL, __ATOMIC_RELAXED);
-    __atomic_store_n(&state->spin.lock, unlocked_, __ATOMIC_RELEASE);
+    __atomic_store_n(&state->spin.super, unlocked_, __ATOMIC_RELEASE);
   }
 
  private:
   // The start of ucs_async_context.
   union State {
-    struct {
-      pthread_spinlock_t lock;
-      int count;
-      pthread_t owner;
-    } spin;
+    abi::RecursiveSpinlock spin;
     pthread_mutex_t mutex;
     struct {
       pid_t thread;
