@@ -68,8 +68,10 @@ void UdInterface::describe(uct_iface_attr_t& attributes) const noexcept {
 }
 
 void UdInterface::add_timer_settings(diag::Report& report) const {
-  report.peer_timeout = {
-      .limit = Seconds(config_.timeout), .setting = "UCX_UD_TIMEOUT", .retransmits = failed_retransmits_};
+  if (report.cause.origin == diag::Origin::kPeerTimeout) {
+    report.peer_timeout = {
+        .limit = Seconds(config_.timeout), .setting = "UCX_UD_TIMEOUT", .retransmits = failed_retransmits_};
+  }
 }
 
 void UdInterface::describe_work(const Endpoint& ep, control::PeerStatus& status) const {
