@@ -5,6 +5,7 @@
 
 #include <cstdio>
 #include <cstring>
+#include <system_error>
 #include <utility>
 
 #include "ucx/boundary.h"
@@ -70,9 +71,20 @@ ucs_status_t query_domain(uct_md_h md, abi::MdAttributes* attributes) {
 
 ucs_status_t register_memory(uct_md_h md, void* address, size_t length, unsigned flags, uct_mem_h* memory) {
   MemoryDomain& domain = MemoryDomain::of(md);
-  return guarded(
-      domain.name(), [&] { *memory = domain.register_memory(address, length, flags); },
-      (flags & UCT_MD_MEM_FLAG_HIDE_ERRORS) != 0 ? UCS_LOG_LEVEL_DIAG : UCS_LOG_LEVEL_ERROR);
+  const bool hides_errors = (flags & UCT_MD_MEM_FLAG_HIDE_ERRORS) != 0;
+  const auto absorb = [&](bool is_quiet) {
+    return absorb_exception(domain.name(), is_quiet ? UCS_LOG_LEVEL_DIAG : UCS_LOG_LEVEL_ERROR);
+  };
+  try {
+    *memory = domain.register_memory(address, length, flags);
+    return UCS_OK;
+  } catch (const std::system_error& error) {
+    // The locked-memory limit refuses one buffer after another, and needs saying only once.
+    return absorb(hides_errors ||
+                  (error.code().value() == ENOMEM && domain.has_told_of_limit.test_and_set()));
+  } catch (const std::exception&) {
+    return absorb(hides_errors);
+  }
 }
 
 ucs_status_t deregister(uct_md_h md, const abi::DeregisterParams* params) {

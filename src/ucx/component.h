@@ -34,6 +34,8 @@ class MemoryDomain : public abi::Md {
   virtual void deregister(uct_mem_h memory, uct_completion_t* invalidated) = 0;
   virtual void pack_key(uct_mem_h memory, void* buffer) const = 0;
 
+  std::atomic_flag has_told_of_limit;  // the one on locked memory
+
  protected:
   MemoryDomain();
 };
