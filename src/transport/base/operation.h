@@ -29,7 +29,7 @@ struct alignas(64) Operation : PoolItem {
     PoolItem** chain_end;
     uint32_t header;  // of a UD packet
   };
-  void* target;  // of a reply, or a chain's start
+  void* target;  // of a reply; or a chain's start; or the UD endpoint that gave it up
 
   std::byte* payload() { return reinterpret_cast<std::byte*>(this + 1); }
   uct_completion_t* waiter() const { return kind < Kind::kNotify ? nullptr : completion; }

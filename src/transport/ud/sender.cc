@@ -174,9 +174,15 @@ ucs_status_t UdInterface::cancel(Endpoint& ep, uct_completion_t* completion) {
   // The send queue finishes its records in order, so this one comes after the endpoint's own.
   const Operation* oldest = queue_.operations.front();
   sender.is_draining &= oldest != nullptr && mlx5::has_reached(sender.cancelled_until, oldest->end);
-  return sender.is_draining ? notify_at(queue_.operations, queue_.operations.back().end, completion,
-                                        Operation::Kind::kCancelled)
-                            : UCS_OK;
+  if (!sender.is_draining) {
+    return UCS_OK;
+  }
+  const ucs_status_t status =
+      notify_at(queue_.operations, queue_.operations.back().end, completion, Operation::Kind::kCancelled);
+  if (status == UCS_INPROGRESS && completion != nullptr) {
+    queue_.operations.back().target = &sender;
+  }
+  return status;
 }
 
 ucs_status_t UdInterface::flush(Endpoint& ep, bool /*remote*/, uct_completion_t* completion) {
@@ -212,6 +218,7 @@ void UdInterface::abandon(UdEndpoint& ep) {
   while (!ep.window.empty()) {
     Operation& record = ep.window.pop();
     record.end = queue_.ring.producer();
+    record.target = &ep;
     queue_.operations.push(record);
   }
   agenda.add(Agenda::kWork);  // the queue may be idle, and no CQE to come
@@ -236,6 +243,13 @@ void UdInterface::halt(Endpoint& ep, OperationList& lost) {
     kept.push(record);
   }
   sender.window.append(kept);
+  // UCP counts on destroying an endpoint to complete what a cancel has left to the send queue.
+  for (Operation* record = ep.is_cancelled ? queue_.operations.front() : nullptr; record != nullptr;
+       record = OperationList::after(*record)) {
+    if (record->target == &sender && notify_at(lost, 0, record->waiter()) == UCS_INPROGRESS) {
+      record->completion = nullptr;
+    }
+  }
   abandon(sender);
 }
 
