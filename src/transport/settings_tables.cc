@@ -4,7 +4,10 @@ extern "C" {
 #include <ucs/debug/log_def.h>
 }
 
+#include <algorithm>
+#include <array>
 #include <cstddef>
+#include <string_view>
 
 #include "transport/identity.h"
 #include "transport/settings.h"
@@ -15,11 +18,26 @@ namespace {
 const char* topic_names[] = {"qp", "cq", "send", "send-error", "cqe", "alloc", nullptr};
 const char* mtu_names[] = {"default", "256", "512", "1024", "2048", "4096", nullptr};  // as enum ibv_mtu
 
+// UCX's own refuses a space after a comma.
+ucs_config_parser_t topics_parser() {
+  ucs_config_parser_t parser = UCS_CONFIG_TYPE_BITMAP(topic_names);
+  parser.read = [](const char* text, void* mask, const void* names) noexcept {
+    std::array<char, 256> compact{};
+    const std::string_view list = text;
+    if (list.size() >= compact.size()) {
+      return 0;
+    }
+    std::remove_copy(list.begin(), list.end(), compact.begin(), ' ');
+    return ucs_config_sscanf_bitmap(compact.data(), mask, names);
+  };
+  return parser;
+}
+
 ucs_config_field_t domain_fields[] = {
     {"LOG_MASK", "qp,cq,send,send-error,cqe,alloc",
      "What the log levels from debug up show: QP attributes, CQ arming and empty polls, WQEs and\n"
      "doorbells, the dumps in an error report, CQEs, and buffer allocation.",
-     offsetof(DomainConfig, log_mask), UCS_CONFIG_TYPE_BITMAP(topic_names)},
+     offsetof(DomainConfig, log_mask), topics_parser()},
     {"REPORT_FILE", "", "Append every error report to this file as a line of JSON, whatever the log level.",
      offsetof(DomainConfig, report_file), UCS_CONFIG_TYPE_STRING},
     {"COUNTERS", "",
