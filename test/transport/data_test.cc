@@ -287,8 +287,11 @@ TEST_P(OfferedAtomics, AreAllOnADeviceWithMaskedOnes) {
 }
 
 TEST_P(OfferedAtomics, AreOnlyThoseThatTheDeviceHas) {
-  in_child({{"BELFRY_SIM_HOST", "atomics=plain"}},
-           [](const Channel& parent) { EXPECT_EQ(check_atomics(parent.transport()), kPlainAtomics); });
+  // Only a known model is known to have masked atomics, or DC.
+  if (transport() == kRc) {
+    in_child({{"BELFRY_SIM_HOST", "part=4000,atomics=plain"}},
+             [](const Channel& parent) { EXPECT_EQ(check_atomics(parent.transport()), kPlainAtomics); });
+  }
   in_child({{"BELFRY_SIM_HOST", "atomics=none"}},
            [](const Channel& parent) { EXPECT_EQ(check_atomics(parent.transport()), 0); });
 }

@@ -28,7 +28,6 @@ class Delivery : public TransportTest {
 
   static void doom(Pair& pair) {
     pair.warm_up();
-    settle();
     simulator::fault("quiet,syndrome=0x15");
   }
 };
@@ -100,7 +99,7 @@ TEST_P(Delivery, SurvivesAHandlerThatDestroysTheEndpointAndMakesAnother) {
   };
   await_failure(pair.sender);
   expect_carries_on(*replacement, pair.receiver);
-  EXPECT_TRUE(says(log_.take(), R"(synd 0x15.*\n.* SEND .*\n +peer: .* pid \d+)"));
+  EXPECT_TRUE(says(log_.take(), R"(synd 0x15.*\n.* SEND_IMM .*\n +peer: .* pid \d+)"));
 }
 
 TEST_P(Delivery, SurvivesAFailedCompletionThatDestroysTheEndpoint) {
@@ -213,6 +212,7 @@ class ReceiveErrors : public TransportTest {
 };
 
 TEST_P(ReceiveErrors, RoutineOnesAreOnlyCountedAndGiveTheirBufferBack) {
+  constexpr int kErrors = 300;
   Log::set_level(UCS_LOG_LEVEL_INFO);
   const TemporaryFile counters;
   const Environment environment({{"UCX_BELFRY_COUNTERS", counters.path()}});
@@ -220,23 +220,21 @@ TEST_P(ReceiveErrors, RoutineOnesAreOnlyCountedAndGiveTheirBufferBack) {
     Pair pair(transport(), few_buffers_);
     pair.warm_up();
     log_.take();
-    for (const std::string vendor : {"0x93", "0x99"}) {
-      const simulator::Growth fired("faults_fired");
-      simulator::fault("quiet,recv-syndrome=0x22,count=500,vendor=" + vendor);
-      while (fired() < 500) {
-        pair.endpoint.send(10);
-        await_messages(pair.receiver, pair.endpoint.sent());
-      }
+    const simulator::Growth fired("faults_fired");
+    for (int error = 0; error < kErrors; ++error) {
+      simulator::fault("clear");
+      simulator::fault("quiet,recv-syndrome=0x22,vendor=" + hex(error % 2 == 0 ? 0x93 : 0x99));
+      pair.endpoint.send(3);
+      await_messages(pair.receiver, pair.endpoint.sent());
     }
+    EXPECT_EQ(fired(), kErrors);
     EXPECT_TRUE(counted_to(pair.receiver, pair.endpoint.sent()));
     EXPECT_TRUE(pair.sender.failures.empty() && pair.receiver.failures.empty());
     EXPECT_TRUE(silent(log_.take()));
   }
-  uint64_t counted = 0;
-  for (const auto& count : Text(read_file(counters.path())).captures(R"("receive_errors":(\d+))")) {
-    counted += std::stoull(count);
-  }
-  EXPECT_EQ(counted, 1000);
+  const Text json(read_file(counters.path()));
+  EXPECT_EQ(json.sum(R"("receive_flushes":(\d+))"), kErrors);
+  EXPECT_EQ(json.sum(R"("receive_errors":(\d+))"), 0);
 }
 
 TEST_P(ReceiveErrors, OthersAreReportedWithTheReceiveWqeAndFailOnlyTheQpsOwner) {
@@ -261,7 +259,7 @@ TEST_P(ReceiveErrors, OthersAreReportedWithTheReceiveWqeAndFailOnlyTheQpsOwner) 
   expect_carries_on(pair.endpoint, pair.receiver);
   EXPECT_TRUE(says(log_.peek(UCS_LOG_LEVEL_ERROR),
                    R"(^Local protection error on mlx5_0:1/IB \(synd 0x4 .*\n.* RECV .*lkey 0x\w+ addr 0x)"));
-  Log::set_level(UCS_LOG_LEVEL_FATAL);  // the count of the rest follows at close
+  Log::set_level(UCS_LOG_LEVEL_FATAL);  // the count of the rest may follow at any time
   log_.take();
 }
 
@@ -273,7 +271,6 @@ struct SplitPair : Pair {
       : Pair(transport, {.device = "mlx5_0:1", .settings = settings},
              {.device = "mlx5_1:1", .settings = settings}) {
     warm_up();
-    settle();
   }
 };
 

@@ -272,6 +272,21 @@ TEST_P(InFlight, FlushWithCancelEndsEverythingAndCallsNoHandler) {
   expect_new_endpoint_works(pair);
 }
 
+TEST_P(InFlight, DestroyingACancelledEndpointCompletesEverythingAtOnce) {
+  Pair pair(transport());
+  pair.warm_up();
+  auto completions = post_some(pair);
+  Completion& flushed = pair.sender.completion();
+  ASSERT_EQ(uct_ep_flush(pair.endpoint.get(), UCT_FLUSH_FLAG_CANCEL, &flushed), UCS_INPROGRESS);
+  completions.push_back(&flushed);
+  pair.endpoint.destroy();
+  EXPECT_TRUE(std::all_of(completions.begin(), completions.end(), std::mem_fn(&Completion::done)));
+  expect_new_endpoint_works(pair);
+  for (const Completion* completion : completions) {
+    EXPECT_EQ(completion->calls, 1);
+  }
+}
+
 TEST_P(InFlight, AnEndpointMayBeDestroyed) {
   Pair pair(transport());
   pair.warm_up();
@@ -282,7 +297,6 @@ TEST_P(InFlight, AnEndpointMayBeDestroyed) {
   for (const Completion* completion : completions) {
     EXPECT_EQ(completion->calls, 1);
   }
-  log_.take();  // a warning about the unfinished operations is fair
 }
 
 TEST_P(InFlight, ACompletionMayDestroyItsEndpoint) {

@@ -1,4 +1,5 @@
 // Real faults, and what the report says of them.
+#include <sys/mman.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -69,15 +70,16 @@ TEST_P(BadAccess, WithAKeyThatThePeerDeregisteredIsRefused) {
   }
 }
 
-TEST_P(BadAccess, WithoutTheRightIsRefused) {
+TEST_P(BadAccess, ToReadOnlyMemoryIsRefused) {
   Pair pair(transport(), uncached_);
   const Pages pages(4096);
+  mprotect(pages.bytes().data(), pages.bytes().size(), PROT_READ);
   const Region readable(pair.receiver.domain(), pages.bytes(),
                         UCT_MD_MEM_ACCESS_REMOTE_GET | UCT_MD_MEM_ACCESS_LOCAL_READ);
   const Target target(pair.sender.domain(), readable.grant());
   EXPECT_EQ(pair.endpoint.complete({.kind = Kind::kGetZcopy, .local = 64, .target = &target}), UCS_OK);
   EXPECT_TRUE(says(report_of(pair, {.kind = Kind::kPutZcopy, .target = &target}, UCS_ERR_CONNECTION_RESET),
-                   "synd 0x13"));
+                   "does not allow remote writes"));
   EXPECT_EQ(number_in(pages.bytes()), 0);
 }
 
@@ -215,17 +217,15 @@ TEST_P(Reports, AThousandFailuresTakeSixtyLinesAndNoneIsUncounted) {
     EXPECT_LE(log_.peek().lines().size(), 60);
 
     simulator::fault("clear");
+    settle();
     simulator::fault("quiet,syndrome=0x14");
     EXPECT_EQ(pair.endpoint.complete(kZeroCopy), UCS_ERR_CONNECTION_RESET);
     await("the count, unprompted", [&] { return log_.peek().has("1000 in all"); });
   }
   const Text log = log_.take();
-  uint64_t counted = log.count("^(?:Transport retry count exceeded|Peer timeout) on ");
-  EXPECT_GE(counted, 1);
-  for (const auto& count : log.captures(R"((\d+) with .* pid )" + std::to_string(getpid()))) {
-    counted += std::stoull(count);
-  }
-  EXPECT_EQ(counted, kEndpoints) << log.str();
+  const uint64_t in_full = log.count("^(?:Transport retry count exceeded|Peer timeout) on ");
+  EXPECT_GE(in_full, 1);
+  EXPECT_EQ(in_full + log.sum(R"((\d+) with .* pid )" + std::to_string(getpid())), kEndpoints) << log.str();
   EXPECT_TRUE(says(log, "^Remote operation error on ")) << "another cause still shows";
   EXPECT_EQ(Text(read_file(file.path())).lines().size(), kEndpoints + 1);
 }
@@ -244,7 +244,7 @@ TEST_P(Reports, GoToTheirFileAsJsonLinesThatOnlyTheOwnerReads) {
   const Text json(read_file(file.path()));
   for (const std::string& field : std::vector<std::string>{
            R"("syndrome":19,)", R"("vendor_syndrome":136,)", R"("status":"CONNECTION_RESET")",
-           R"("opcode":10,)", R"("device":"mlx5_0")", R"("ever_worked":true)",
+           R"("opcode":11,)", R"("device":"mlx5_0")", R"("ever_worked":true)",
            R"("transport":")" + transport(), R"("peer_pid":)" + std::to_string(getpid())}) {
     EXPECT_TRUE(says(json, field));
   }
@@ -254,15 +254,18 @@ TEST_P(Reports, GoToTheirFileAsJsonLinesThatOnlyTheOwnerReads) {
 }
 
 TEST_P(Reports, AFileThatCannotBeWrittenIsNamed) {
-  const TemporaryFile file;
-  status_of([&] {
-    Pair pair(transport(), {.settings = {{"UCX_BELFRY_REPORT_FILE", file.path() + "/below"}}});
-    pair.warm_up();
-    simulator::fault("quiet,syndrome=0x13");
-    EXPECT_EQ(pair.endpoint.complete(kZeroCopy), UCS_ERR_CONNECTION_RESET);
-  });
-  EXPECT_TRUE(says(log_.peek(UCS_LOG_LEVEL_WARN), file.path() + "/below.*No such file"));
-  log_.take();
+  const TemporaryFile missing;
+  Child child(transport(), {{"UCX_BELFRY_REPORT_FILE", missing.path() + "/below"}}, fail_a_send);
+  EXPECT_TRUE(succeeds(child));
+  EXPECT_TRUE(says(child.output(), "WARN .*" + missing.path() + "/below.*No such file"));
+}
+
+TEST_P(Reports, BlameATimerOnlyWhenOneRanOut) {
+  Pair pair(transport());
+  pair.warm_up();
+  simulator::fault("quiet,syndrome=0x02");
+  EXPECT_EQ(pair.endpoint.complete(kZeroCopy), UCS_ERR_IO_ERROR);
+  EXPECT_FALSE(says(log_.take(), "_TIMEOUT"));
 }
 
 TEST_P(Reports, ShowNoPayload) {

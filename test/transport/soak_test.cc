@@ -90,8 +90,8 @@ class Soak {
         check(invalidate(victim.endpoint), "uct_ep_invalidate");
         break;
       default:
-        simulator::fault(std::string("opcode=send,syndrome=") + syndromes.at(random_() % syndromes.size()) +
-                         aim);
+        simulator::fault(std::string("opcode=send,count=all,syndrome=") +
+                         syndromes.at(random_() % syndromes.size()) + aim);
     }
   }
 
@@ -219,7 +219,7 @@ TEST_P(Soaking, LosesNothingOnAConnectionThatSurvives) {
   simulator::fault("clear");
   log_.take();
   EXPECT_EQ(open_descriptors(), descriptors);
-  EXPECT_LE(allocator::live_blocks(), blocks + 20);
+  EXPECT_LE(allocator::live_blocks(), blocks + 50);  // tables that have grown, however long the run
 }
 
 BELFRY_RUN_OVER(Sim, Soaking, kRc, kDc, kUd);

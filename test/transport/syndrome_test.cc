@@ -42,7 +42,7 @@ struct Victim {
 };
 
 const auto kVictims = std::to_array<Victim>({
-    {"send", "SEND", Operation{.kind = Kind::kAmZcopy, .length = 300}},
+    {"send", "SEND_IMM", Operation{.kind = Kind::kAmZcopy, .length = 300}},
     {"write", "RDMA_WRITE", Operation{.kind = Kind::kPutZcopy, .length = 4096, .local = 8, .remote = 16}},
     {"read", "RDMA_READ", Operation{.kind = Kind::kGetZcopy, .length = 1000, .local = 24, .remote = 32}},
     {"fadd", "FETCH_ADD", Operation{.kind = Kind::kAtomicFetch, .remote = 40, .value = 77}},
@@ -162,15 +162,16 @@ BELFRY_RUN_OVER(Sim, Syndromes, kRc, kDc, kUd);
 class BesideStock : public TransportTest {
  protected:
   // What both print of a failure: the status, the codes and the WQE, with addresses as offsets and without
-  // the numbers that the adapter chose.
+  // the numbers that the adapter chose. Our messages carry their id as immediate data.
   std::string failure_as_seen_by(Pair& pair, unsigned syndrome, const Victim& victim) {
     log_.take();
     const ucs_status_t status = fail_one(pair, syndrome, victim).second;
     const Text text = log_.take();
     std::string seen = ucs_status_string(status);
-    for (const char* field : {R"(( on mlx5_0:1/IB \(synd .*\)))", R"(^(\w+) QP 0x)", R"(wqe\[\d+\]: (\w+) )",
-                              R"((\[(?:add|cmp) [^\]]*\]))", R"(\[va \w+ (len \d+) lkey)",
-                              R"(\[rqpn \w+ ((?:dlid=\d+ sl=\d+ port=\d+ src_path_bits=|rlid )\d+))"}) {
+    for (const char* field :
+         {R"(( on mlx5_0:1/IB \(synd .*\)))", R"(^(\w+) QP 0x)", R"(wqe\[\d+\]: (\w+?)(?:_IMM)? )",
+          R"((\[(?:add|cmp) [^\]]*\]))", R"(\[va \w+ (len \d+) lkey)",
+          R"(\[rqpn \w+ ((?:dlid=\d+ sl=\d+ port=\d+ src_path_bits=|rlid )\d+))"}) {
       const auto found = text.captures(field);
       seen += " | " + (found.empty() ? "" : found.front());
     }
@@ -187,9 +188,7 @@ class BesideStock : public TransportTest {
 
 TEST_P(BesideStock, TheSameSendFaultGivesTheSameStatusAndFields) {
   Log::set_level(UCS_LOG_LEVEL_DIAG);
-  // Stock UCX 1.22 shifts the address of an atomic for a key that it did not make.
-  const size_t victims = UCT_VERNO_MINOR < 22 ? kPlainVictims : 3;
-  for (const Victim& victim : std::span(kVictims).first(victims)) {
+  for (const Victim& victim : std::span(kVictims).first(kPlainVictims)) {
     Pair ours(transport());
     Pair stock(transport().substr(0, 2) + "_mlx5");
     // Stock's report of a flush needs a level that packages leave out.

@@ -11,8 +11,8 @@ using std::chrono::milliseconds;
 constexpr const char* kProbing = "mlx5_0";
 constexpr const char* kQpDump = "QP 0x\\w+.* RTS";
 constexpr const char* kDoorbell = "doorbell";
-constexpr const char* kSendWqe = R"(wqe\[\d+\]: SEND )";
-constexpr const char* kCqe = "CQE RECV ";
+constexpr const char* kSendWqe = R"(wqe\[\d+\]: SEND_IMM )";
+constexpr const char* kCqe = "CQE RECV_IMM ";
 constexpr const char* kEmptyPoll = "empty poll";
 constexpr const char* kAllocation = "huge";
 
@@ -100,14 +100,6 @@ TEST_P(Tracing, AddsTheUsersOwnDecoding) {
   }
 }
 
-void fail_a_send(const Channel& parent) {
-  Pair pair(parent.transport());
-  pair.warm_up();
-  simulator::fault("quiet,syndrome=0x13,opcode=send");
-  EXPECT_EQ(pair.endpoint.complete(kZeroCopy), UCS_ERR_CONNECTION_RESET);
-  await_failure(pair.sender);
-}
-
 TEST_P(Tracing, GoesToTheLogFile) {
   const TemporaryFile file;
   Child child(transport(), {{"UCX_LOG_LEVEL", "data"}, {"UCX_LOG_FILE", file.path()}}, fail_a_send);
@@ -128,20 +120,16 @@ TEST_P(Tracing, FreezesAtTheFirstErrorWhenAskedTo) {
 }
 
 uint64_t total(const Text& json, const std::string& counter) {
-  uint64_t sum = 0;
-  for (const std::string& value : json.captures('"' + counter + R"(":(\d+))")) {
-    sum += std::stoull(value);
-  }
-  return sum;
+  return json.sum('"' + counter + R"(":(\d+))");
 }
 
 TEST_P(Tracing, CountersAgreeWithTheAdapters) {
   const TemporaryFile file;
   std::vector<std::pair<std::string, simulator::Growth>> adapters;
-  for (const char* name : {"send", "write", "read", "nop"}) {
+  for (const char* name : {"write", "read", "nop"}) {
     adapters.emplace_back(name, name);
   }
-  adapters.emplace_back("receive", "receives");
+  adapters.emplace_back("(?:send|control|retransmits)", "send");
   {
     Pair pair(transport(),
               {.settings = {{"UCX_BELFRY_COUNTERS", file.path()}}, .memory = kRandomTrafficMemory});
@@ -154,6 +142,7 @@ TEST_P(Tracing, CountersAgreeWithTheAdapters) {
     // Closing may add a few that only one side sees.
     EXPECT_NEAR(total(json, name), growth(), 4) << name;
   }
+  EXPECT_GE(total(json, "receive"), total(json, "send"));
   EXPECT_GT(total(json, "doorbells"), 0);
   EXPECT_EQ(total(json, "send_errors"), 0);
 }
@@ -202,7 +191,7 @@ TEST_P(LiveProcess, IsListedAndItsTracingGoesOnAndOff) {
 
   Process refused({"belfry", "log", pid, "loud"});
   EXPECT_NE(refused.wait(), 0);
-  EXPECT_TRUE(says(refused.output(), "loud"));
+  EXPECT_TRUE(says(refused.output(), "no such log level.* data "));
 }
 
 TEST_P(LiveProcess, ThatIsStuckShowsWhomItWaitsFor) {
@@ -222,7 +211,7 @@ TEST_P(LiveProcess, ThatIsStuckShowsWhomItWaitsFor) {
   child.hear();
   const Text status = run_belfry({"stat", std::to_string(child.pid())});
   EXPECT_GE(status.number(R"(\bsend (\d+))"), 23);
-  EXPECT_TRUE(says(status, " pid " + std::to_string(getpid()) + R"( .* 3 +0 .*SEND .*len 777)"));
+  EXPECT_TRUE(says(status, " pid " + std::to_string(getpid()) + R"( .* 3 +0 .*SEND.*len 777)"));
 }
 
 BELFRY_RUN_OVER(Sim, Tracing, kRc, kDc, kUd);

@@ -13,9 +13,8 @@ class Ucp {
  public:
   explicit Ucp(const std::string& transport, const Settings& settings = {}) {
     // RC is wired up over UD.
-    const Environment environment(Settings{{"UCX_TLS", transport == kRc ? "rc_belfry,ud_belfry" : transport},
-                                           {"UCX_WARN_UNUSED_ENV_VARS", "n"}} +
-                                  settings);
+    const Environment environment(
+        Settings{{"UCX_TLS", transport == kRc ? "rc_belfry,ud_belfry" : transport}} + settings);
     ucp_params_t params{};
     params.field_mask = UCP_PARAM_FIELD_FEATURES;
     params.features = UCP_FEATURE_TAG | UCP_FEATURE_STREAM;

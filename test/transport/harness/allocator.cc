@@ -41,18 +41,22 @@ struct Library {
         this);
   }
 
-  bool runs_in(std::span<void* const> stack) const {
-    return std::any_of(stack.begin(), stack.end(),
-                       [&](void* frame) { return reinterpret_cast<uintptr_t>(frame) - begin < end - begin; });
+  // Of its innermost frame; the stack's size if it has none.
+  size_t depth_in(std::span<void* const> stack) const {
+    const auto is_ours = [&](void* frame) {
+      return reinterpret_cast<uintptr_t>(frame) - begin < end - begin;
+    };
+    return std::find_if(stack.begin(), stack.end(), is_ours) - stack.begin();
   }
 };
 
 Library module{"libuct_belfry"};
+Library ucs{"libucs.so"};
 Library simulator{"libbelfry_sim"};  // it stands for the kernel, whose failures are faults of their own
 std::atomic<int64_t> live;
 thread_local bool armed = false;
 thread_local uint64_t allowed = 0;
-thread_local bool failed = false;
+thread_local Victim victim = Victim::kNone;
 
 [[maybe_unused]] bool should_fail() {
   if (!std::exchange(armed, false)) {
@@ -60,9 +64,12 @@ thread_local bool failed = false;
   }
   std::array<void*, 64> frames{};
   const auto stack = std::span(frames).first(backtrace(frames.data(), frames.size()));
-  failed = module.runs_in(stack) && !simulator.runs_in(stack) && allowed-- == 0;
-  armed = !failed;
-  return failed;
+  const size_t depth = module.depth_in(stack);
+  armed = depth == stack.size() || simulator.depth_in(stack) < stack.size() || allowed-- != 0;
+  if (!armed) {
+    victim = ucs.depth_in(stack) < depth ? Victim::kUcx : Victim::kBelfry;
+  }
+  return !armed;
 }
 
 template <typename Allocate>
@@ -84,15 +91,16 @@ int64_t live_blocks() { return live; }
 
 void fail_after(uint64_t count) {
   module.locate();
+  ucs.locate();
   simulator.locate();
   allowed = count;
-  failed = false;
+  victim = Victim::kNone;
   armed = true;
 }
 
-bool stop_failing() {
+Victim stop_failing() {
   armed = false;
-  return failed;
+  return victim;
 }
 
 }  // namespace belfry::test::allocator

@@ -12,7 +12,9 @@ int64_t live_blocks();
 
 // Lets `count` allocations that Belfry's module causes on this thread succeed, and fails the next.
 void fail_after(uint64_t count);
-// Tells whether one did fail.
-bool stop_failing();
+
+// Whose allocation failed: the module's or rdma-core's, or one that UCX made for the module.
+enum class Victim { kNone, kBelfry, kUcx };
+Victim stop_failing();
 
 }  // namespace belfry::test::allocator

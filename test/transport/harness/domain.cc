@@ -26,12 +26,12 @@ uct_component_h component_of(const std::string& transport) {
 
 std::vector<uct_md_resource_desc_t> domains_of(uct_component_h component) {
   uct_component_attr_t attributes{};
-  attributes.field_mask = UCT_COMPONENT_ATTR_FIELD_MD_RESOURCE_COUNT;
-  check(uct_component_query(component, &attributes), "uct_component_query");
-  std::vector<uct_md_resource_desc_t> domains(attributes.md_resource_count);
-  attributes.field_mask = UCT_COMPONENT_ATTR_FIELD_MD_RESOURCES;
+  // In one call, since a failure could make the count of a second one differ.
+  std::vector<uct_md_resource_desc_t> domains(256);
+  attributes.field_mask = UCT_COMPONENT_ATTR_FIELD_MD_RESOURCE_COUNT | UCT_COMPONENT_ATTR_FIELD_MD_RESOURCES;
   attributes.md_resources = domains.data();
   check(uct_component_query(component, &attributes), "uct_component_query");
+  domains.resize(attributes.md_resource_count);
   return domains;
 }
 

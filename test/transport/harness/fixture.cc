@@ -121,6 +121,7 @@ void Pair::warm_up() {
   check(endpoint.flush(), "the first flush");
   await_messages(receiver, 1);
   receiver.inbox.clear();
+  settle();
 }
 
 Endpoint& Pair::back() {
@@ -219,6 +220,14 @@ Completion& start_zero_copy(Node& node, const Endpoint& endpoint) {
   return *operation.completion;
 }
 
+void fail_a_send(const Channel& parent) {
+  Pair pair(parent.transport());
+  pair.warm_up();
+  simulator::fault("quiet,syndrome=0x13,opcode=send");
+  EXPECT_EQ(pair.endpoint.complete(kZeroCopy), UCS_ERR_CONNECTION_RESET);
+  await_failure(pair.sender);
+}
+
 Settings operator+(Settings first, const Settings& second) {
   first.insert(first.end(), second.begin(), second.end());
   return first;
@@ -230,6 +239,8 @@ int main(int argc, char** argv) {
   if (belfry::test::Child::run_body({argv, static_cast<size_t>(argc)})) {
     return testing::UnitTest::GetInstance()->Failed() ? 1 : 0;
   }
+  // With relaxed ordering, its default on some processors, stock UCX without DEVX misplaces its atomics.
+  const belfry::test::Environment environment(belfry::test::Settings{{"UCX_IB_PCI_RELAXED_ORDERING", "off"}});
   testing::InitGoogleTest(&argc, argv);
   return RUN_ALL_TESTS();
 }

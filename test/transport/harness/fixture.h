@@ -92,6 +92,9 @@ inline constexpr Operation kZeroCopy{.kind = Kind::kAmZcopy, .length = 100};
 // Posts kZeroCopy, and returns its completion.
 Completion& start_zero_copy(Node& node, const Endpoint& endpoint);
 
+// A child's body, in which one send meets a remote access error.
+void fail_a_send(const Channel& parent);
+
 Settings operator+(Settings first, const Settings& second);
 
 }  // namespace belfry::test

@@ -13,20 +13,13 @@ namespace {
 using Clock = std::chrono::steady_clock;
 
 constexpr auto kPatience = std::chrono::seconds(30);
+constexpr unsigned kIdleRounds = 50;
 
 thread_local std::vector<Node*> nodes;
 
 Domain open_domain(const std::string& transport, const NodeOptions& options) {
   const Environment environment(options.settings);
   return Domain(transport, options.device);
-}
-
-// Gives the processor to a peer, or to a timer, when only they can make something happen.
-void progress_or_rest(unsigned& idle_rounds) {
-  idle_rounds = progress() ? 0 : idle_rounds + 1;
-  if (idle_rounds > 50) {
-    std::this_thread::sleep_for(std::chrono::microseconds(50));
-  }
 }
 
 }  // namespace
@@ -182,8 +175,8 @@ bool progress() {
 }
 
 void settle() {
-  for (unsigned idle_rounds = 0; idle_rounds < 60;) {
-    progress_or_rest(idle_rounds);
+  for (unsigned idle_rounds = 0; idle_rounds < kIdleRounds;) {
+    idle_rounds = progress() ? 0 : idle_rounds + 1;
   }
 }
 
@@ -194,7 +187,11 @@ void progress_for(std::chrono::milliseconds duration) {
 
 void await(std::string_view what, const std::function<bool()>& condition) {
   const auto deadline = Clock::now() + kPatience;
-  for (unsigned idle_rounds = 0; !condition(); progress_or_rest(idle_rounds)) {
+  for (unsigned idle_rounds = 0; !condition(); idle_rounds = progress() ? 0 : idle_rounds + 1) {
+    // Only a peer or a timer can make something happen now.
+    if (idle_rounds > kIdleRounds) {
+      std::this_thread::sleep_for(std::chrono::microseconds(50));
+    }
     if (Clock::now() > deadline) {
       throw std::runtime_error("gave up waiting for " + std::string(what));
     }

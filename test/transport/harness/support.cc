@@ -103,6 +103,14 @@ uint64_t Text::number(const std::string& pattern) const {
   return std::stoull(found.front(), nullptr, 0);
 }
 
+uint64_t Text::sum(const std::string& pattern) const {
+  uint64_t total = 0;
+  for (const std::string& number : captures(pattern)) {
+    total += std::stoull(number, nullptr, 0);
+  }
+  return total;
+}
+
 std::string hex(uint64_t value) {
   std::ostringstream text;
   text << "0x" << std::hex << value;

@@ -102,6 +102,8 @@ class Text {
   std::vector<std::string> captures(const std::string& pattern) const;
   // The first group of the first match, in decimal or with 0x. Throws when there is none.
   uint64_t number(const std::string& pattern) const;
+  // The same of every match, added up.
+  uint64_t sum(const std::string& pattern) const;
 
  private:
   std::string text_;
