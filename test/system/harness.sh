@@ -36,6 +36,7 @@ check() {
   local began=$EPOCHREALTIME status
   [[ $1 =~ ${BELFRY_ONLY:-.} ]] || return 0
   rm -f ./*.out counters
+  port=$((port + 2)) # the last case's ports may linger
   (
     set -e
     trap 'jobs -pr | xargs --no-run-if-empty kill; wait' EXIT

@@ -3,12 +3,14 @@
 # shellcheck source=test/system/harness.sh
 source "$BELFRY_SOURCE/test/system/harness.sh"
 
+export UCX_TCP_CM_REUSEADDR=y # a server comes back on the same port
 workload=(-q -d 16:300000 -P 0.1)
 client=(io_demo "${workload[@]}" -o 'read,write' -w 8 -y 0.1)
-declare -A ports=([a]=$port [b]=$((port + 1)))
+declare -A ports
 
 # serve a|b [OPTION...]: each server is on a simulated host of that name.
 serve() {
+  ports=([a]=$port [b]=$((port + 1)))
   start "$1.out" "${run[@]}" --host "$1" -- io_demo "${workload[@]}" -p "${ports[$1]}" "${@:2}"
   await 60 is_listening "${ports[$1]}"
 }
@@ -29,13 +31,15 @@ then_client_says() { await 60 has_new "$1" || fail "the client never said '$1'";
 # Every server of that many completed operations since the last report.
 traffic_flows() { then_client_says "total min:[1-9].*active:$1/2"; }
 
+has_served_since() { awk -v from="$1" 'NR > from + 1 && /total:[1-9]/ { found = 1 } END { exit !found }' a.out; }
+
 choose() { [[ $1 == any ]] || export "UCX_TLS=$(only "$1"),tcp"; }
 
 # The listener needs no further flags.
 listener() {
   choose "$1"
   serve a "${@:2}"
-  limited "${run[@]}" -- "${client[@]}" "${@:2}" -i 400 "127.0.0.1:${ports[a]}" >client.out 2>&1
+  limited "${run[@]}" -- "${client[@]}" "${@:2}" -i 400 -c 1 "127.0.0.1:${ports[a]}" >client.out 2>&1
   says "Client exit with status 'OK'" client.out
   has_no_complaint client.out
   carried "${1/any/belfry}" send 400
@@ -56,7 +60,7 @@ survives() {
   "$2"
   then_client_says ":${ports[b]}. detected error"
   then_client_says "disconnection completed"
-  then_client_says "read [1-9][0-9.]* MBs.*active:1/2"
+  await 60 has_served_since "$(wc --lines <a.out)" || fail "server a gets no more work"
   "$3"
   traffic_flows 2
   ! grep ":${ports[a]}. detected error" client.out || fail "the healthy connection failed too"
