@@ -39,7 +39,8 @@ Origin origin_of(const Part& part) {
 // A field that comes twice belongs to two errors.
 bool repeats(const Record& a, const Record& b) {
   const bool has_code = a.syndrome || a.wc_status;
-  return (has_code && (b.syndrome || b.wc_status)) || (a.vendor && b.vendor) || (a.qpn && b.qpn) ||
+  return (has_code && (b.syndrome || b.wc_status)) ||
+         (b.vendor && (a.vendor || (!has_code && (a.event || a.software)))) || (a.qpn && b.qpn) ||
          (a.remote_qpn && b.remote_qpn) || (a.peer_pid && b.peer_pid) || (a.event && b.event);
 }
 

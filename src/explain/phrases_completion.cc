@@ -81,6 +81,7 @@ bool read_vendor(Cursor& cursor, Parts& parts, uint32_t base) {
 // In the kernel's lines this is the CQE's syndrome. perftest and old UCX mean the vendor code by it.
 bool read_syndrome(Cursor& cursor, Parts& parts, uint32_t) {
   const bool is_perftest = !cursor.take("e");
+  const bool is_option = cursor.peek() == '=';  // as in a command line with --fault
   cursor.skip_gap();
   const Number value = cursor.sees("0x") ? cursor.number(UINT8_MAX, ",|vend|$") : Number();
   if (!value) {
@@ -94,7 +95,7 @@ bool read_syndrome(Cursor& cursor, Parts& parts, uint32_t) {
     parts.record().format = Format::kPerftest;
   } else if (parts.peek().has_dump) {
     parts.record().syndrome = value;
-  } else if (!parts.peek().record.wc_status || parts.peek().verbs_status) {
+  } else if (parts.peek().verbs_status || (!parts.peek().record.wc_status && !is_option)) {
     parts.record().vendor = value;
   }
   return true;

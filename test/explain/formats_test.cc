@@ -218,6 +218,13 @@ TEST(Scanner, CountsADumpAndItsEchoOnce) {
   EXPECT_EQ(records.size(), 2U);
 }
 
+TEST(Scanner, TakesNoCodeFromACommandLine) {
+  EXPECT_FALSE(
+      scan("send completion with error: remote access error\nbelfry run --fault syndrome=0x13 -- app\n")
+          .at(0)
+          .vendor);
+}
+
 TEST(Scanner, LeavesLookAlikesAlone) {
   for (const char* log : {"mlx5dv_devx_obj_create(QP) failed on mlx5_0, syndrome 0x2c4154: Remote I/O error",
                           "print_health_info:386:(pid 0): synd 0x1: firmware internal error",
