@@ -26,7 +26,8 @@ Adapter::Adapter(const Settings& settings, Fabric& fabric, Lock& lock)
       keys(network.entry().id % kMaxProcesses),
       faults(host, network.identity()),
       chaos(settings.chaos),
-      strict(settings.strict ? std::make_unique<Strict>(*this, lock) : nullptr) {
+      strict(settings.strict ? std::make_unique<Strict>(*this, lock) : nullptr),
+      spare_pages_(lock, keys) {
   for (size_t port = 0; port < host.ports.size(); ++port) {
     port_states[port] = host.ports[port].state;
   }
@@ -53,6 +54,7 @@ bool Adapter::step(bool thorough) {
   if (chaos || !faults.empty() || !flushing_receives.empty() || !late_datagrams.empty() || cq_overran) {
     worked |= run_rare_work();
   }
+  spare_pages_.take_back();
   return worked;
 }
 
@@ -129,11 +131,6 @@ bool Adapter::receive_packets() {
     Answers answers(*this, *source.peer);
     const Packet* packet = nullptr;
     for (unsigned count = 0; count < kPacketsPerTurn && (packet = source.lane.peek()) != nullptr; ++count) {
-      if (count == 2) {
-        source.lane.prefetch(1, 4);
-      } else if (count > 2) {
-        source.lane.prefetch(4, 1);
-      }
       const std::span payload(source.lane.payload(*packet), packet->size);
       ++counters.packets_received;
       counters.bytes_received += payload.size();

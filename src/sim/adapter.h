@@ -13,6 +13,7 @@
 #include "sim/context.h"
 #include "sim/faults.h"
 #include "sim/settings.h"
+#include "sim/spare_pages.h"
 #include "sim/strict.h"
 
 namespace belfry::sim {
@@ -92,6 +93,7 @@ class Adapter {
   bool run_rare_work();
   void say_farewell(Peer& peer);
 
+  SparePages spare_pages_;
   std::vector<QueuePair*> rung_;
   std::vector<QueuePair*> scheduled_;
   std::vector<QueuePair*> running_;

@@ -119,7 +119,7 @@ void Answers::send_old_value(const Packet& request, uint64_t value) {
 
 void Answers::finish() {
   flush_ack();
-  peer_.wake();  // it may also be waiting for the room that we have made
+  peer_.flush();  // it may also be waiting for the room that we have made
 }
 
 bool send_owed_answers(Adapter& adapter) {
@@ -132,7 +132,7 @@ bool send_owed_answers(Adapter& adapter) {
       answers.pop_front();
     }
     if (counters.packets_sent != sent) {
-      peer->wake();
+      peer->flush();
     }
     held_back |= !answers.empty() && answers.front().due > adapter.steps;
     return answers.empty();

@@ -67,7 +67,6 @@ bool send_datagram(Adapter& adapter, QueuePair& qp, Packet packet, const GatherL
     send_later(kReorderSteps);
   } else {
     route.peer->publish(packet);
-    route.peer->wake();
   }
   return true;
 }
@@ -82,7 +81,7 @@ bool release_late_datagrams(Adapter& adapter) {
     }
     std::copy(late.payload.begin(), late.payload.end(), payload);
     late.peer->publish(late.packet);
-    late.peer->wake();
+    late.peer->flush();
     return true;
   });
   return busy;

@@ -15,7 +15,7 @@ namespace belfry::sim {
 namespace {
 
 // Part of every fabric's name, so that builds whose shared layouts differ never meet.
-constexpr std::string_view kLayoutVersion = "2";
+constexpr std::string_view kLayoutVersion = "3";
 
 constexpr off_t kGateByte = 0;
 constexpr off_t kMemberByte = 1;

@@ -9,6 +9,7 @@
 #include <array>
 #include <atomic>
 #include <cstring>
+#include <utility>
 
 #include "sim/packet.h"
 
@@ -16,6 +17,7 @@ namespace belfry::sim {
 
 // Starts as zeros. A short payload follows its packet in the slot; a long one takes the next bytes of `bulk`.
 struct alignas(4096) Lane {
+  static constexpr unsigned kLapBits = 2;  // above them, a batch's first packet has the batch's length
   static constexpr uint32_t kSlots = 256;
   static constexpr uint32_t kBulkSize = 512 << 10;
 
@@ -86,19 +88,36 @@ class LaneWriter {
     return lane_->payload(next_, size);
   }
 
+  // Short packets become visible in batches: a reader on the writer's heels would make both fight for each
+  // line.
   void publish(const Packet& packet) {
     Packet& shared = lane_->slot(next_).packet;
     std::memcpy(static_cast<void*>(&shared), &packet, offsetof(Packet, lap));
-    std::atomic_ref(shared.lap).store(next_.lap(), std::memory_order_release);
+    if (batched_++ == 0) {
+      batch_ = next_;
+    } else {
+      std::atomic_ref(shared.lap).store(next_.lap(), std::memory_order_release);
+    }
     next_ = next_.after(packet.size);
+    if (batched_ == kBatch || packet.size > kLongestBatched) {
+      flush();
+    }
     // The reader's core holds these lines from the last lap.
-    Lane::Slot& soon = lane_->slot({next_.slot + kSlotsAhead, 0});
+    Lane::Slot& soon = lane_->slot({next_.slot + kBatch, 0});
     claim_line(&soon.packet);
     claim_line(&soon.payload);
   }
 
+  void flush() {
+    if (batched_ != 0) {
+      std::atomic_ref(lane_->slot(batch_).packet.lap)
+          .store(batch_.lap() | std::exchange(batched_, 0) << Lane::kLapBits, std::memory_order_release);
+    }
+  }
+
  private:
-  static constexpr uint32_t kSlotsAhead = 6;
+  static constexpr uint32_t kBatch = 16;
+  static constexpr uint32_t kLongestBatched = 256;
 
   static void claim_line(void* address) {
 #ifdef __x86_64__
@@ -116,6 +135,8 @@ class LaneWriter {
   Lane* lane_;
   Lane::Position next_{};
   Lane::Position consumed_{};
+  Lane::Position batch_{};
+  uint32_t batched_ = 0;
 };
 
 class LaneReader {
@@ -124,16 +145,17 @@ class LaneReader {
 
   const Packet* peek() const {
     Packet& packet = lane_->slot(next_).packet;
-    return std::atomic_ref(packet.lap).load(std::memory_order_acquire) == next_.lap() ? &packet : nullptr;
-  }
-
-  // Starts fetching what a burst has brought, so that the misses overlap.
-  void prefetch(uint32_t first, uint32_t count) const {
-    for (uint32_t ahead = first; ahead < first + count; ++ahead) {
+    const uint8_t lap = std::atomic_ref(packet.lap).load(std::memory_order_acquire);
+    if (lap % (1 << Lane::kLapBits) != next_.lap()) {
+      return nullptr;
+    }
+    // All of a batch's cache misses overlap.
+    for (uint32_t ahead = 0; ahead < uint32_t{lap} >> Lane::kLapBits; ++ahead) {
       const Lane::Slot& slot = lane_->slot({next_.slot + ahead, 0});
       __builtin_prefetch(&slot.packet);
       __builtin_prefetch(&slot.payload);
     }
+    return &packet;
   }
 
   const std::byte* payload(const Packet& packet) const { return lane_->payload(next_, packet.size); }

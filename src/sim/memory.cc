@@ -80,6 +80,13 @@ void KeyTable::remove(uint32_t key) {
   newest_free_ = index;
 }
 
+bool KeyTable::is_registered(uintptr_t address) const {
+  return std::any_of(entries_.begin(), entries_.end(), [address](const Entry& entry) {
+    return entry.region != nullptr &&
+           address - entry.region->request().start < entry.region->request().length;
+  });
+}
+
 MaybeFailure KeyTable::scatter(std::span<const mlx5::DataSegment> list, const ProtectionDomain& domain,
                                uint64_t offset, std::span<const std::byte> data) const {
   for (const mlx5::DataSegment& segment : list) {

@@ -105,6 +105,7 @@ class KeyTable {
 
   uint32_t add(const MemoryRegion& region);
   void remove(uint32_t key);
+  bool is_registered(uintptr_t address) const;
 
   const MemoryRegion* find(uint32_t key, const ProtectionDomain& domain, uint32_t access) const {
     const uint32_t index = (key >> 8) - first_index_;

@@ -76,7 +76,9 @@ struct Peer {
     counters.bytes_sent += packet.size;
   }
 
-  void wake() const {
+  // After publishing.
+  void flush() {
+    lane.flush();
     if (inbox) {
       inbox->poller_alarm.wake_if_wanted();
       inbox->alarm.wake_if_wanted();

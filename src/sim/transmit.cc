@@ -79,7 +79,11 @@ class Transmission {
     } else if (requester_.route.peer != nullptr) {
       return true;
     }
-    requester_.route = find_route(adapter_.network, port(), requester_.address);
+    const Route route = find_route(adapter_.network, port(), requester_.address);
+    if (route.peer != requester_.route.peer && requester_.route.peer != nullptr) {
+      requester_.route.peer->flush();
+    }
+    requester_.route = route;
     return true;
   }
 
@@ -193,7 +197,7 @@ class Transmission {
       gather_.copy(offset, payload, size);
     }
     peer->publish(packet);
-    peer->wake();
+
     requester_.sent_bytes += size;
     if (fetches(opcode()) || packet.is_last()) {
       advance();
@@ -226,13 +230,15 @@ Turn transmit(Adapter& adapter, QueuePair& qp, unsigned most_packets) {
     most_packets = 1;
   }
   unsigned sent = 0;
-  for (; has_wqe_to_send(qp); ++sent) {
-    const Outcome outcome = sent < most_packets ? Transmission(adapter, qp).run() : Outcome::kLaneFull;
-    if (outcome != Outcome::kSent) {
-      return {.worked = sent > 0, .has_more = outcome == Outcome::kLaneFull};
-    }
+  Outcome outcome = Outcome::kSent;
+  while (outcome == Outcome::kSent && has_wqe_to_send(qp)) {
+    outcome = sent < most_packets ? Transmission(adapter, qp).run() : Outcome::kLaneFull;
+    sent += outcome == Outcome::kSent ? 1 : 0;
   }
-  return {.worked = sent > 0, .has_more = false};
+  if (sent > 0 && qp.requester.route.peer != nullptr) {
+    qp.requester.route.peer->flush();
+  }
+  return {.worked = sent > 0, .has_more = outcome == Outcome::kLaneFull};
 }
 
 }  // namespace belfry::sim

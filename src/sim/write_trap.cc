@@ -7,13 +7,8 @@
 
 #include "sim/posix.h"
 
-// UCX exports a sigaction() that refuses to replace its own handlers.
-extern "C" int __sigaction(int signal, const struct sigaction* action, struct sigaction* previous);
-
 namespace belfry::sim {
 namespace {
-
-using Handler = void (*)(int, siginfo_t*, void*);
 
 constexpr size_t kMaskSize = NSIG / 8;  // in a signal frame, where it is shorter than a sigset_t
 
@@ -29,8 +24,6 @@ thread_local Store store __attribute__((tls_model("initial-exec")));
 
 std::atomic<WriteTrap*> current;
 std::atomic<pid_t> current_pid;  // a forked child inherits the handlers, but not the adapter
-struct sigaction previous_fault_handler;
-struct sigaction previous_step_handler;
 
 uintptr_t page_of(uintptr_t address) { return address / page_size() * page_size(); }
 
@@ -46,29 +39,10 @@ void set_single_step([[maybe_unused]] ucontext_t& context, [[maybe_unused]] bool
 #endif
 }
 
-void install(int signal, Handler handler, struct sigaction& previous) {
-  struct sigaction action {};
-  __sigaction(signal, nullptr, &action);
-  if (action.sa_sigaction != handler) {
-    action.sa_sigaction = handler;
-    action.sa_flags = SA_SIGINFO | SA_RESTART;
-    sigfillset(&action.sa_mask);
-    __sigaction(signal, &action, &previous);
-  }
-}
-
-void pass_on(const struct sigaction& previous, int signal, siginfo_t* info, void* context) {
-  if (previous.sa_handler == SIG_DFL || previous.sa_handler == SIG_IGN) {
-    __sigaction(signal, &previous, nullptr);
-    raise(signal);
-  } else if ((previous.sa_flags & SA_SIGINFO) != 0) {
-    previous.sa_sigaction(signal, info, context);
-  } else {
-    previous.sa_handler(signal);
-  }
-}
-
 }  // namespace
+
+ChainedHandler WriteTrap::fault_handler(SIGSEGV, WriteTrap::handle_fault);
+ChainedHandler WriteTrap::step_handler(SIGTRAP, WriteTrap::handle_step);
 
 WriteTrap::WriteTrap(Lock& lock, Listener& listener) : lock_(lock), listener_(listener) {
   current_pid = getpid();
@@ -84,8 +58,8 @@ WriteTrap::~WriteTrap() {
 
 void WriteTrap::watch(uintptr_t address) {
   // Each time, in case the program has set its own handlers since.
-  install(SIGSEGV, handle_fault, previous_fault_handler);
-  install(SIGTRAP, handle_step, previous_step_handler);
+  fault_handler.install();
+  step_handler.install();
   if (pages_[page_of(address)]++ == 0) {
     set_writable(address, false);
   }
@@ -100,10 +74,10 @@ void WriteTrap::unwatch(uintptr_t address) {
 
 void WriteTrap::forget(uintptr_t address) { pages_.erase(page_of(address)); }
 
-void WriteTrap::handle_fault(int signal, siginfo_t* info, void* context) {
+void WriteTrap::handle_fault(int /*signal*/, siginfo_t* info, void* context) {
   WriteTrap* trap = current_pid == getpid() ? current.load() : nullptr;
   if (trap == nullptr || info->si_code != SEGV_ACCERR || store.count == store.addresses.size()) {
-    pass_on(previous_fault_handler, signal, info, context);
+    fault_handler.pass_on(info, context);
     return;
   }
   const int saved_errno = errno;
@@ -119,7 +93,7 @@ void WriteTrap::handle_fault(int signal, siginfo_t* info, void* context) {
     }
     // The page may have been given back while we waited; then the store will work now.
     if (madvise(at_address(page_of(address)), page_size(), MADV_POPULATE_WRITE) != 0) {
-      pass_on(previous_fault_handler, signal, info, context);
+      fault_handler.pass_on(info, context);
     }
     return;
   }
@@ -142,9 +116,9 @@ void WriteTrap::handle_fault(int signal, siginfo_t* info, void* context) {
   errno = saved_errno;
 }
 
-void WriteTrap::handle_step(int signal, siginfo_t* info, void* context) {
+void WriteTrap::handle_step(int /*signal*/, siginfo_t* info, void* context) {
   if (store.count == 0) {
-    pass_on(previous_step_handler, signal, info, context);
+    step_handler.pass_on(info, context);
     return;
   }
   const int saved_errno = errno;

@@ -8,6 +8,7 @@
 #include <map>
 
 #include "sim/lock.h"
+#include "sim/signals.h"
 
 namespace belfry::sim {
 
@@ -38,6 +39,9 @@ class WriteTrap {
  private:
   static void handle_fault(int signal, siginfo_t* info, void* context);
   static void handle_step(int signal, siginfo_t* info, void* context);
+
+  static ChainedHandler fault_handler;
+  static ChainedHandler step_handler;
 
   Lock& lock_;
   Listener& listener_;
