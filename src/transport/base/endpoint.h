@@ -69,7 +69,6 @@ struct Endpoint : uct_ep_t, Hook<Scheduled> {
   uint16_t quota = 0;  // messages that the fast path may still send
   ucs_status_t status = UCS_OK;
   bool has_written = false;         // to remote memory, since the last remote flush
-  uint32_t pending_count : 23 = 0;  // for other threads, which must not follow the queue
   bool is_doomed : 1 = false;       // a progress call is to fail it
   bool is_invalidated : 1 = false;
   bool is_cancelled : 1 = false;
@@ -79,6 +78,7 @@ struct Endpoint : uct_ep_t, Hook<Scheduled> {
   bool owes_probe : 1 = false;
   bool awaits_grant : 1 = false;
   bool was_starved : 1 = false;  // of credits, at the last timer tick
+  uint32_t pending_count : 23 = 0;  // for other threads, which must not follow the queue
 };
 
 static_assert(sizeof(Endpoint) == 56);

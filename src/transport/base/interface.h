@@ -174,7 +174,7 @@ class Interface : public ucx::Interface {
   bool has_shared_resources() {
     return (shared_queue_ == nullptr ? tx.has_credit()
                                      : !shared_queue_->is_stopped && tx.has_room(*shared_queue_)) &&
-           buffers.reserve(1) && records.reserve(1);
+           buffers.reserve(buffers_per_post_) && records.reserve(1);
   }
   void close_fast_path(Endpoint& ep) {
     shared_queue_ == nullptr ? ep.queue->close() : static_cast<void>(ep.quota = 0);
@@ -237,6 +237,7 @@ class Interface : public ucx::Interface {
   verbs::QpSetup qp_setup_;
   QueueAddress own_address_{};               // of a DC or UD interface
   const SendQueue* shared_queue_ = nullptr;  // if all endpoints post to one
+  unsigned buffers_per_post_ = 1;
   bool has_stopped_queue_ = false;
   bool wants_housekeeping_ = false;  // after the next send CQE
 

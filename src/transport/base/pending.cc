@@ -18,7 +18,7 @@ ucs_status_t Interface::admit(Endpoint& ep, Traffic traffic) {
   }
   if (!has_shared_resources()) [[unlikely]] {
     // Buffers come back only with a completion.
-    if (!buffers.has_free()) {
+    if (!buffers.reserve(buffers_per_post_)) {
       flush_all();
     }
     return UCS_ERR_NO_RESOURCE;

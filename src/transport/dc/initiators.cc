@@ -119,8 +119,10 @@ bool DcInterface::has_queue(Endpoint& ep) {
 
 void DcInterface::wait(Endpoint& ep) {
   const bool needs_grant = ep.quota == 0 && ep.awaits_grant && !ep.has_duties();
-  if (ep.queue == &no_queue_ && !needs_grant) {
+  // An owner whose turn is over waits for its last CQE first.
+  if (ep.queue->is_idle() && !needs_grant && (ep.queue == &no_queue_ || !waiters_.empty())) {
     waiters_.push_back(ep);
+    take_back(*ep.queue);
     // Only the careful path counts turns.
     if (!std::exchange(keeps_queues_closed_, true)) {
       for (Initiator& initiator : initiators_) {

@@ -27,9 +27,10 @@ void add_memory_limits(Limits& limits, size_t room, const verbs::Port& port) {
   }
 }
 
-void fence(SendQueue& queue) {
-  // Only reads and atomics can be overtaken, and the flag makes the next WQE wait for them.
-  if (!queue.is_idle()) {
+// Only reads and atomics can be overtaken, and the flag makes the next WQE wait for them.
+void fence(SendQueue& queue, const Counters& counters) {
+  const uint64_t overtakable = counters.read + counters.atomic;
+  if (!queue.is_idle() && std::exchange(queue.fenced_reads, overtakable) != overtakable) {
     queue.next_flags |= mlx5::kFence;
     queue.close();
   }
@@ -51,12 +52,16 @@ ReliableInterface::ReliableInterface(const ucx::Opening& opening, const Reliable
   ops.iface_progress = needs_lock ? progress_under_lock<ReliableInterface> : progress<ReliableInterface>;
   ops.ep_fence = [](uct_ep_h ep, unsigned /*flags*/) {
     const auto entered = of(ep->iface).enter();
-    fence(*Endpoint::of(ep).queue);
+    fence(*Endpoint::of(ep).queue, of(ep->iface).counters);
     return UCS_OK;
   };
   ops.iface_fence = [](uct_iface_h iface, unsigned /*flags*/) {
-    const auto entered = of(iface).enter();
-    of(iface).tx.for_each_busy(fence);
+    auto& self = of<ReliableInterface>(iface);
+    const auto entered = self.enter();
+    if (const uint64_t overtakable = self.counters.read + self.counters.atomic;
+        std::exchange(self.fenced_reads_, overtakable) != overtakable) {
+      self.tx.for_each_busy([&](SendQueue& queue) { fence(queue, self.counters); });
+    }
     return UCS_OK;
   };
 }

@@ -85,6 +85,7 @@ class ReliableInterface : public Interface {
 
   bool has_flow_control_;
   uint16_t round_;
+  uint64_t fenced_reads_ = 0;  // the reads and atomics that the last fence of all queues came after
   std::atomic<bool> any_starved_ = false;
   std::atomic<bool> timer_fired_ = false;
   std::optional<ucx::AsyncHandler> starvation_timer_;

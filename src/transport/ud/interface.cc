@@ -96,6 +96,8 @@ Endpoint& UdInterface::create_endpoint(const uct_ep_params_t& params) {
   ep.stream = entry->first;
   ep.window_size = std::max(config_.window / 2, 2U);
   ep.max_payload = verbs::mtu_bytes(static_cast<ibv_mtu>(peer->address.device.mtu)) - sizeof(StreamId);
+  const auto fragments = static_cast<unsigned>((limits.am_buffer + ep.max_payload - 1) / ep.max_payload);
+  buffers_per_post_ = std::max(buffers_per_post_, fragments);
   return ep;
 }
 

@@ -210,6 +210,8 @@ void UdInterface::take_leave() noexcept {
       while (cq.ring.has_entry()) {
         if (const mlx5::Cqe& cqe = cq.ring.take(); cqe.opcode() == mlx5::CqeOpcode::kRequest) {
           tx.complete(queue_, queue_.ring.index_after(cqe.wqe_counter.get()));
+        } else if (cqe.opcode() != mlx5::CqeOpcode::kRequestError) {
+          rx.repost(rx.wqe(cqe.wqe_counter), cqe.wqe_counter);
         }
         cq.ring.publish();
       }

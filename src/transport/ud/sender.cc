@@ -53,16 +53,7 @@ bool UdInterface::has_resources(Endpoint& ep, Traffic /*traffic*/) {
   if (!sender.is_open) {
     enqueue_control(sender);
   }
-  if (sender.in_flight() >= sender.window_size || sender.owes_control || !has_shared_resources()) {
-    return false;
-  }
-  const size_t fragments =
-      sender.max_payload < limits.am_buffer ? limits.am_buffer / sender.max_payload + 1 : 1;
-  if (!buffers.reserve(fragments)) {
-    schedule(ep);  // the buffers may be another endpoint's, whose acknowledgement would not wake this one
-    return false;
-  }
-  return true;
+  return sender.in_flight() < sender.window_size && !sender.owes_control && has_shared_resources();
 }
 
 void UdInterface::send(Endpoint& ep, mlx5::Control control, StagedWqe& wqe) {
