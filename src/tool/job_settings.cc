@@ -48,15 +48,35 @@ void withdraw_outer_defaults() {
   set_variable(kOurSettings, "");
 }
 
-std::string default_tls(Device device) {
+// We are a rank, or the command names a launcher: perhaps after `timeout`, or inside `sh -c`.
+bool is_mpi_job(const std::vector<std::string>& command) {
+  constexpr std::array kRanks{"OMPI_COMM_WORLD_RANK", "PMIX_RANK", "PMI_RANK"};
+  constexpr std::array<std::string_view, 3> kLaunchers{"mpirun", "mpiexec", "srun"};
+  const auto is_launcher = [&](const std::string& word) {
+    const std::string_view program = file_name(word);
+    return std::ranges::count(kLaunchers, program.substr(0, program.find('.'))) > 0;
+  };
+  return !std::ranges::all_of(kRanks, &std::string::empty, variable) ||
+         std::ranges::any_of(split(join(command, " "), " \t\n;&|()"), is_launcher);
+}
+
+void configure_ucp(Device device, const std::vector<std::string>& command) {
   if (device == Device::kHardware) {
     // Only the transports that ours replace go. Shared memory and GPUs keep theirs, and a peer without Belfry
     // is reached over rc_verbs and ud_verbs, which UCP ranks below ours.
     // From 1.15 UCP keeps a denied ud_mlx5 as an auxiliary; before, it warns of being told not to.
-    return std::string("^rc_mlx5,dc_mlx5,ud_mlx5") + (built_for_ucx_minor() >= 15 ? ",ud_mlx5:aux" : "");
+    set_default("UCX_TLS", std::string("^rc_mlx5,dc_mlx5,ud_mlx5") +
+                               (built_for_ucx_minor() >= 15 ? ",ud_mlx5:aux" : ""));
+  } else if (is_mpi_job(command)) {
+    set_default("UCX_TLS", "rc_belfry,dc_belfry,ud_belfry,self");
+  } else {
+    // A listener's client starts on tcp and then moves to ours. The ratio keeps tcp from staying as a second
+    // rail.
+    set_default("UCX_TLS", "rc_belfry,dc_belfry,ud_belfry,self,tcp");
+    set_default("UCX_MULTI_LANE_MAX_RATIO", "1.5");
   }
-  // A UCP listener needs tcp, but as an auxiliary it carries no data.
-  return "rc_belfry,dc_belfry,ud_belfry,self,tcp:aux";
+  // rdmacm would hand our transports the device addresses of UCX's own.
+  set_default("UCX_SOCKADDR_TLS_PRIORITY", "tcp");
 }
 
 void configure_open_mpi(Device device) {
@@ -119,16 +139,14 @@ bool tls_enables(std::string_view tls, std::string_view transport) {
   return lists("all") || denies != (lists(transport) || lists("\\" + std::string(transport)));
 }
 
-void apply_job_settings(Device device) {
+void apply_job_settings(Device device, const std::vector<std::string>& command) {
   withdraw_outer_defaults();
-  set_default("UCX_TLS", default_tls(device));
+  configure_ucp(device, command);
+  configure_open_mpi(device);
+  configure_mpich(device);
   if (const std::optional<Advice> advice = check_tls()) {
     note_once_per_host("warning: " + advice->problem + "; " + advice->fix);
   }
-  // rdmacm would hand our transports the device addresses of UCX's own.
-  set_default("UCX_SOCKADDR_TLS_PRIORITY", "tcp");
-  configure_open_mpi(device);
-  configure_mpich(device);
 }
 
 }  // namespace belfry::tool

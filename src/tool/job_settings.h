@@ -4,6 +4,7 @@
 #include <optional>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "tool/device_choice.h"
 
@@ -15,7 +16,7 @@ struct Advice {
 };
 
 // Sets each variable for which the user has made no choice, and warns of a choice that leaves us out.
-void apply_job_settings(Device device);
+void apply_job_settings(Device device, const std::vector<std::string>& command);
 
 // The value of a UCX_* or OMPI_MCA_* variable, from the environment or the user's own configuration files.
 std::string users_choice(const std::string& name);

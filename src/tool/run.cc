@@ -34,7 +34,7 @@ int run(const RunOptions& options) {
   if (device == Device::kHardware) {
     require_usable_adapter();
   }
-  apply_job_settings(device);
+  apply_job_settings(device, options.command);
   become(options.command);
 }
 

@@ -93,11 +93,19 @@ keeps_the_users_choices() {
 # The inner run revises the outer one's settings, and keeps what the user has changed between them.
 nests_on_another_device() {
   environment "${with_adapter[@]}" belfry run -- env OMPI_MCA_pml=ob1 "${run[@]}" --
-  has UCX_TLS=rc_belfry,dc_belfry,ud_belfry,self,tcp:aux
+  has UCX_TLS=rc_belfry,dc_belfry,ud_belfry,self,tcp
   has OMPI_MCA_pml=ob1
   environment "${with_adapter[@]}" "${run[@]}" -- belfry run --device hw --
   says '^UCX_TLS=\^rc_mlx5' stdout.out
   says_not 'NOLOCAL|libbelfry_sim' stdout.out
+}
+
+mpi_jobs_get_no_tcp() {
+  ln -sf /usr/bin/env mpiexec.any
+  environment "${run[@]}" -- timeout 60 ./mpiexec.any
+  has UCX_TLS=rc_belfry,dc_belfry,ud_belfry,self
+  environment "${run[@]}" -- env PMIX_RANK=3 belfry run --
+  has UCX_TLS=rc_belfry,dc_belfry,ud_belfry,self
 }
 
 warns_of_tls_without_us() {
@@ -153,6 +161,7 @@ check "an adapter" takes_an_adapter
 check "an unusable adapter" refuses_an_unusable_adapter
 check "the user's choices" keeps_the_users_choices
 check "nesting on another device" nests_on_another_device
+check "MPI jobs" mpi_jobs_get_no_tcp
 check "UCX_TLS without us" warns_of_tls_without_us
 check "UCP's choice on an adapter" ours_win_on_an_adapter
 check "a peer without Belfry" reaches_a_peer_without_belfry
