@@ -175,7 +175,9 @@ class BesideStock : public TransportTest {
       const auto found = text.captures(field);
       seen += " | " + (found.empty() ? "" : found.front());
     }
-    if (victim.operation->kind != Kind::kAmZcopy) {
+    // Without DEVX, stock UCX 1.22 shifts an atomic's address for a key that it did not make.
+    const bool is_shifted = UCT_VERNO_MINOR >= 22 && victim.operation->kind == Kind::kAtomicFetch;
+    if (victim.operation->kind != Kind::kAmZcopy && !is_shifted) {
       seen +=
           " | rva +" + std::to_string(text.number(R"(\[rva (\w+))") - pair.receiver.card().memory.address);
     }

@@ -14,7 +14,7 @@ constexpr const char* kDoorbell = "doorbell";
 constexpr const char* kSendWqe = R"(wqe\[\d+\]: SEND_IMM )";
 constexpr const char* kCqe = "CQE RECV_IMM ";
 constexpr const char* kEmptyPoll = "empty poll";
-constexpr const char* kAllocation = "huge";
+constexpr const char* kAllocation = "bytes for belfry .* by huge";
 
 class Tracing : public TransportTest {
  protected:

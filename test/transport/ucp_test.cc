@@ -117,11 +117,11 @@ testing::AssertionResult transfers(Ucp& sender, Ucp& receiver, std::span<char> f
   return same_bytes({to.data(), to.size()}, {from.data(), from.size()});
 }
 
-// Takes one message, and then computes until it is killed.
+// Returns one message, and then computes until it is killed.
 void receive_one_and_compute(const Channel& parent) {
   Ucp ucp(parent.transport());
   ucp.connect(parent);
-  std::string message(8, '\0');
+  std::string message(kRendezvousLength, '\0');
   EXPECT_EQ(Ucp::finish(ucp.receive(message)), UCS_OK);
   EXPECT_EQ(Ucp::finish(ucp.send(message)), UCS_OK);
   EXPECT_EQ(ucp.flush(), UCS_OK);
@@ -133,7 +133,7 @@ class UnderUcp : public TransportTest {
  protected:
   static void greet(Ucp& ucp, const Child& peer) {
     ucp.connect(peer);
-    std::string message(8, 'm');
+    std::string message(kRendezvousLength, 'm');  // which makes UCP finish its wire-up
     ASSERT_EQ(Ucp::finish(ucp.send(message)), UCS_OK);
     ASSERT_EQ(Ucp::finish(ucp.receive(message)), UCS_OK);
     ASSERT_EQ(ucp.flush(), UCS_OK);

@@ -65,9 +65,12 @@ thread_local Victim victim = Victim::kNone;
   std::array<void*, 64> frames{};
   const auto stack = std::span(frames).first(backtrace(frames.data(), frames.size()));
   const size_t depth = module.depth_in(stack);
-  armed = depth == stack.size() || simulator.depth_in(stack) < stack.size() || allowed-- != 0;
+  const bool is_ucx = ucs.depth_in(stack) < depth;
+  // UCX's parser, which the module only passes its settings back to, survives no failure.
+  const bool is_parser = is_ucx && ucs.depth_in(stack.subspan(depth)) < stack.size() - depth;
+  armed = depth == stack.size() || is_parser || simulator.depth_in(stack) < stack.size() || allowed-- != 0;
   if (!armed) {
-    victim = ucs.depth_in(stack) < depth ? Victim::kUcx : Victim::kBelfry;
+    victim = is_ucx ? Victim::kUcx : Victim::kBelfry;
   }
   return !armed;
 }
