@@ -51,6 +51,8 @@ survives() {
   local running
   choose "$1"
   export BELFRY_SIM_FAULT=timescale=0.01,quiet UCX_KEEPALIVE_INTERVAL=200ms
+  # UCP never ends the receive of an eager message whose sender dies between its fragments, over any transport.
+  export UCX_RNDV_THRESH=2k
   [[ $1 != ud ]] || export UCX_UD_TIMEOUT=5s
   serve a
   serve b
