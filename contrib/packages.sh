@@ -11,7 +11,7 @@ demo_packages=(netpipe-openmpi openmpi-bin)
 
 test_packages=(
   libgmock-dev libgtest-dev librapidcheck-dev libre2-dev valgrind
-  ibverbs-utils perftest
+  ibverbs-utils perftest python3-pyverbs rdma-core
   hpcc libmpich-dev libopenmpi-dev mpich netpipe-openmpi openmpi-bin
   bash-completion bsdutils iproute2 jq man-db util-linux
 )

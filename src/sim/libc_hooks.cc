@@ -130,9 +130,7 @@ BELFRY_SIM_EXPORT ssize_t write(int fd, const void* data, size_t size) {
     return next(fd, data, size);
   }
   return as_system_call([&] {
-    Runtime* started = Runtime::if_started();
-    require(started != nullptr, EACCES);
-    started->execute(fd, {static_cast<const std::byte*>(data), size});
+    runtime().execute(fd, {static_cast<const std::byte*>(data), size});
     return static_cast<ssize_t>(size);
   });
 }
@@ -147,9 +145,7 @@ BELFRY_SIM_EXPORT int ioctl(int fd, unsigned long request, ...) noexcept {
     return next(fd, request, argument);
   }
   return as_system_call([&] {
-    Runtime* started = Runtime::if_started();
-    require(started != nullptr, ENOTTY);
-    started->control(fd, *static_cast<ib_uverbs_ioctl_hdr*>(argument));
+    runtime().control(fd, *static_cast<ib_uverbs_ioctl_hdr*>(argument));
     return 0;
   });
 }

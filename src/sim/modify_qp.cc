@@ -106,7 +106,7 @@ void change_state(Adapter& adapter, QueuePair& qp, const ib_uverbs_modify_qp& re
   const ibv_qp_state from = qp.state;
   const auto to = (mask & IBV_QP_STATE) != 0 ? static_cast<ibv_qp_state>(request.qp_state & 7) : from;
   require(is_legal_transition(qp.type, from, to, mask));
-  require((mask & IBV_QP_CUR_STATE) == 0 || request.cur_qp_state == from);
+
   if (to == IBV_QPS_RESET) {
     reset(adapter, qp);
     return;
@@ -116,13 +116,15 @@ void change_state(Adapter& adapter, QueuePair& qp, const ib_uverbs_modify_qp& re
     return;
   }
   require(!qp.context.dead, EIO);
+  // The driver learns that a QP has failed only by a query, and picks the firmware command by what it knows.
+  require(((mask & IBV_QP_CUR_STATE) != 0 ? request.cur_qp_state : qp.attributes->qp_state) == from);
   const Attributes wanted = merge(*qp.attributes, request);
   check(adapter.host, qp, wanted, mask);
   if (qp.type == QpType::kDct && to == IBV_QPS_RTR) {
     qp.qpn = adapter.network.add_qp(qp);
   }
   apply(adapter.host, qp, wanted, mask);
-  qp.state = to;
+  qp.attributes->qp_state = qp.state = to;
   if (from == IBV_QPS_RESET && qp.doorbell != nullptr) {
     qp.doorbell->restart(qp);
   }

@@ -155,10 +155,13 @@ void query_qp(const Call& call) {
                                       IBV_QP_MIN_RNR_TIMER | IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_PKEY_INDEX;
   require(qp.type != QpType::kDct || ((request.attr_mask & ~kKnownOfTarget) == 0 && qp.state == IBV_QPS_RTR));
 
-  const ib_uverbs_modify_qp& set = *qp.attributes;
+  ib_uverbs_modify_qp& set = *qp.attributes;
+  set.qp_state = qp.state;
   const ReceiveQueue::Shape& receives = qp.own_receives.shape();
   ib_uverbs_query_qp_resp response{};
-  response.dest = set.dest;
+  if (qp.type == QpType::kRc || qp.type == QpType::kDct) {
+    response.dest = set.dest;
+  }
   response.max_recv_wr = receives.entries;
   response.max_recv_sge = receives.entries == 0 ? 0 : qp.own_receives.scatter_list(0).size();
   response.qkey = set.qkey;
@@ -171,7 +174,7 @@ void query_qp(const Call& call) {
   response.path_mtu = set.path_mtu;
   response.sq_draining = qp.requester.draining ? 1 : 0;
   response.max_rd_atomic = set.max_rd_atomic;
-  response.max_dest_rd_atomic = set.max_dest_rd_atomic;
+  response.max_dest_rd_atomic = std::bit_floor(std::max<uint8_t>(set.max_dest_rd_atomic, 1));
   response.min_rnr_timer = set.min_rnr_timer;
   response.port_num = set.port_num;
   response.timeout = set.timeout;

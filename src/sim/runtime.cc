@@ -27,6 +27,7 @@ constexpr unsigned kStepsToCatchUp = 1024;
 
 std::mutex starting;
 bool start_failed = false;
+int highest_file = -1;
 
 template <typename Work>
 void start_thread_without_signals(Work work) {
@@ -70,17 +71,28 @@ Runtime* Runtime::get() {
   return instance;
 }
 
-// A child starts afresh. As with the kernel's write() interface, the device files that it inherits refuse it.
 void Runtime::watch_forks() {
+  // A child starts afresh. The files that it inherits are its parent's devices, so they stop working.
+  const auto in_child = [] {
+    if (Runtime* parent = instance.exchange(nullptr)) {
+      parent->fabric_.disown();
+      const File dead(open("/dev/null", O_RDONLY | O_CLOEXEC));
+      for (int fd = 0; fd <= highest_file; ++fd) {
+        if (owned_files[fd].exchange(false)) {
+          dup3(dead.get(), fd, O_CLOEXEC);
+        }
+      }
+    }
+    counters = {};
+    starting.unlock();
+  };
   [[maybe_unused]] static const int once =
-      pthread_atfork([] { starting.lock(); }, [] { starting.unlock(); },
-                     [] {
-                       if (Runtime* parent = instance.exchange(nullptr)) {
-                         parent->fabric_.disown();
-                       }
-                       counters = {};
-                       starting.unlock();
-                     });
+      pthread_atfork([] { starting.lock(); }, [] { starting.unlock(); }, in_child);
+}
+
+void Runtime::own(int fd) {
+  highest_file = std::max(highest_file, fd);
+  owned_files[fd] = true;
 }
 
 Adapter& Runtime::adapter() {
@@ -107,13 +119,13 @@ int Runtime::open_device(unsigned device) {
   File file(checked(open("/dev/null", O_RDWR | O_CLOEXEC), "/dev/null"));
   require(file.get() < kMaxFiles, EMFILE);
   device_files_.try_emplace(file.get(), *adapter_, file.get(), device);
-  owned_files[file.get()] = true;
+  own(file.get());
   return file.release();
 }
 
 DeviceFile& Runtime::device_file(int fd) {
   const auto found = device_files_.find(fd);
-  require(found != device_files_.end(), EACCES);
+  require(found != device_files_.end(), EINVAL);
   return found->second;
 }
 
@@ -129,7 +141,7 @@ void Runtime::execute(int fd, std::span<const std::byte> bytes) {
   catch_up();
   Command command(bytes);
   if (const int channel = file.execute(command); channel >= 0 && channel < kMaxFiles) {
-    owned_files[channel] = true;
+    own(channel);
   }
 }
 

@@ -53,6 +53,7 @@ class Runtime {
   explicit Runtime(const SettingsText& text);
 
   static void watch_forks();
+  static void own(int fd);
   Adapter& adapter();
   DeviceFile& device_file(int fd);
   void catch_up();
