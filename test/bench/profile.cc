@@ -1,7 +1,7 @@
 #include "bench/profile.h"
 
-#include <dlfcn.h>
 #include <link.h>
+#include <sys/stat.h>
 
 #include <cstdlib>
 #include <cstring>
@@ -33,13 +33,17 @@ std::optional<uintptr_t> counted_base(const std::string& path) {
   if (is_simulator(path) || path.find(".so", path.rfind('/')) == std::string::npos) {
     return std::nullopt;
   }
-  void* library = dlopen(path.c_str(), RTLD_LAZY | RTLD_NOLOAD);
-  link_map* map = nullptr;
-  if (library == nullptr || dlinfo(library, RTLD_DI_LINKMAP, &map) != 0) {
-    throw std::runtime_error("cannot find " + path + " in memory");
+  // Callgrind follows symbolic links and the dynamic linker does not, so the files are compared.
+  struct stat wanted {};
+  stat(path.c_str(), &wanted);
+  for (const link_map* library = _r_debug.r_map; library != nullptr; library = library->l_next) {
+    struct stat loaded {};
+    if (stat(library->l_name, &loaded) == 0 && loaded.st_dev == wanted.st_dev &&
+        loaded.st_ino == wanted.st_ino) {
+      return library->l_addr;
+    }
   }
-  dlclose(library);
-  return map->l_addr;
+  throw std::runtime_error("cannot find " + path + " in memory");
 }
 
 bool is_tracing(const std::string& object, const std::string& source) {
