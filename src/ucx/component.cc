@@ -59,6 +59,7 @@ ucs_status_t query_domain(uct_md_h md, abi::MdAttributes* attributes) {
   attributes->reg_alignment = 1;
 #endif
   capabilities.max_reg = SIZE_MAX;
+  capabilities.max_alloc = SIZE_MAX;  // callers read it as the largest buffer, even without an allocator
   capabilities.flags = UCT_MD_FLAG_REG | UCT_MD_FLAG_NEED_MEMH | UCT_MD_FLAG_NEED_RKEY | UCT_MD_FLAG_ADVISE |
                        UCT_MD_FLAG_INVALIDATE | abi::kInvalidateByKind;
   capabilities.reg_mem_types = kHost;

@@ -71,10 +71,12 @@ void ReliableInterface::describe(uct_iface_attr_t& attributes) const noexcept {
   auto& cap = attributes.cap;
   cap.flags |= UCT_IFACE_FLAG_PUT_SHORT | UCT_IFACE_FLAG_PUT_BCOPY | UCT_IFACE_FLAG_PUT_ZCOPY |
                UCT_IFACE_FLAG_GET_BCOPY | UCT_IFACE_FLAG_GET_ZCOPY | ucx::kPutAmOrderFlag |
+               UCT_IFACE_FLAG_ERRHANDLE_ZCOPY_BUF | UCT_IFACE_FLAG_ERRHANDLE_REMOTE_MEM |
                (limits.atomics64 != 0 ? UCT_IFACE_FLAG_ATOMIC_DEVICE : 0);
   cap.put.max_short = limits.put_short;
   cap.put.max_bcopy = cap.get.max_bcopy = limits.am_buffer;
   cap.put.max_zcopy = cap.get.max_zcopy = limits.rma_length;
+  cap.get.min_zcopy = 1;  // the least that stock UCX ever gives
   cap.put.max_iov = cap.get.max_iov = limits.rma_pieces;
   cap.put.opt_zcopy_align = cap.get.opt_zcopy_align = cap.am.opt_zcopy_align;
   cap.put.align_mtu = cap.get.align_mtu = cap.am.align_mtu;
