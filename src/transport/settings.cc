@@ -38,6 +38,9 @@ const IbConfig& validated(const IbConfig& config, const verbs::Device& device) {
   if (config.max_send_buffers != -1) {
     within("IB_TX_MAX_BUFS", config.max_send_buffers, 32, std::numeric_limits<int>::max());
   }
+  if (config.max_receive_buffers != -1) {
+    within("IB_RX_MAX_BUFS", config.max_receive_buffers, 32, std::numeric_limits<int>::max());
+  }
   return config;
 }
 

@@ -27,6 +27,7 @@ struct IbConfig {
   unsigned moderation;
   int max_send_buffers;
   unsigned receive_queue_length;
+  int max_receive_buffers;
   unsigned max_poll;
   size_t receive_inline;
   unsigned long gid_index;

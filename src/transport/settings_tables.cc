@@ -67,6 +67,8 @@ ucs_config_field_t ib_fields[] = {
     {"RX_QUEUE_LEN", "4095",
      "Most receive buffers that are posted. Their number grows to this with the load.",
      offsetof(IbConfig, receive_queue_length), UCS_CONFIG_TYPE_UINT},
+    {"RX_MAX_BUFS", "-1", "Most receive buffers, with those that the user keeps; -1 for no limit.",
+     offsetof(IbConfig, max_receive_buffers), UCS_CONFIG_TYPE_INT},
     {"RX_MAX_POLL", "64", "Most completions that one progress call takes.", offsetof(IbConfig, max_poll),
      UCS_CONFIG_TYPE_UINT},
     {"RX_INLINE", "64", "Messages up to this size arrive inside their completion: 0, 32 or 64, rounded up.",

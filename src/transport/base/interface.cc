@@ -69,6 +69,7 @@ Receiver::Options receiver_options(const uct_iface_params_t& params, const IbCon
           parameter<size_t>(params, UCT_IFACE_PARAM_FIELD_AM_ALIGN_OFFSET, params.am_align_offset, 0),
       .first_count = std::min(profile.first_receives, config.receive_queue_length),
       .max_count = config.receive_queue_length,
+      .max_buffers = static_cast<size_t>(config.max_receive_buffers),
   };
 }
 

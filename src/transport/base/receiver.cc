@@ -26,7 +26,8 @@ Receiver::Receiver(const Domain& domain, std::vector<uct_alloc_method_t> methods
              .data_offset = payload_offset_ - options.prefix_size,
              .data_size = options.prefix_size + options.payload_size,
              .alignment = std::max<size_t>(options.alignment, 64),
-             .first_count = options.first_count + 1}),
+             .first_count = options.first_count + 1,
+             .max_count = options.max_buffers}),
       queue_(domain.device(), options.max_count, owner),
       release_(release) {
   attach(mlx5::Be16(0), pool_.take<ReceiveBuffer>());

@@ -27,6 +27,7 @@ class Receiver {
     size_t alignment_offset;
     unsigned first_count;
     unsigned max_count;
+    size_t max_buffers;  // posted or kept
   };
 
   // Users give descriptors back through `release`.
