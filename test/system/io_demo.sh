@@ -80,7 +80,8 @@ partition() { belfry fault partition=both,host=b; }
 heal() { belfry fault 'clear;timescale=0.01,quiet'; }
 
 check "a listener" listener any
-check "a listener, active messages" listener any -A
+# UCP 1.13 leaves the header out when it decides whether an active message is short, and then sends too much.
+check "a listener, active messages" listener any -A -r 64 -d 512:300000
 for transport in dc ud; do
   check "a listener over $transport" listener "$transport"
 done
