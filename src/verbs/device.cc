@@ -37,6 +37,17 @@ double read_number(const std::string& path) {
   return number;
 }
 
+double read_pci_bandwidth(ibv_context* context) {
+  const double gigatransfers = read_number(pci_folder(context) + "/current_link_speed");
+  const double lanes = read_number(pci_folder(context) + "/current_link_width");
+  if (gigatransfers <= 0 || lanes <= 0) {
+    return std::numeric_limits<double>::infinity();
+  }
+  const double encoding = gigatransfers < 8 ? 8.0 / 10 : 128.0 / 130;
+  constexpr double kPayloadShare = 256.0 / (256 + 24);  // of a usual transaction
+  return gigatransfers * 1e9 * lanes * encoding * kPayloadShare / 8;
+}
+
 }  // namespace
 
 std::vector<std::string> list_devices() {
@@ -62,6 +73,7 @@ Device::Device(const std::string& name) : name_(name) {
   make_nonblocking(context_->async_fd);
   check(ibv_query_device(context(), &attributes_), "ibv_query_device");
   pd_.reset(created(ibv_alloc_pd(context()), "ibv_alloc_pd"));
+  pci_bandwidth_ = read_pci_bandwidth(context());
 }
 
 bool Device::has_masked_atomics() const {
@@ -77,17 +89,6 @@ std::string Device::pci_address() const {
   }
   const std::string path = resolved.data();
   return path.substr(path.rfind('/') + 1);
-}
-
-double Device::pci_bandwidth() const {
-  const double gigatransfers = read_number(pci_folder(context()) + "/current_link_speed");
-  const double lanes = read_number(pci_folder(context()) + "/current_link_width");
-  if (gigatransfers <= 0 || lanes <= 0) {
-    return std::numeric_limits<double>::infinity();
-  }
-  const double encoding = gigatransfers < 8 ? 8.0 / 10 : 128.0 / 130;
-  constexpr double kPayloadShare = 256.0 / (256 + 24);  // of a usual transaction
-  return gigatransfers * 1e9 * lanes * encoding * kPayloadShare / 8;
 }
 
 }  // namespace belfry::verbs

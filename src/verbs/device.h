@@ -29,13 +29,14 @@ class Device {
   // Such as "0000:3b:00.0"; empty when sysfs does not tell.
   std::string pci_address() const;
   // Bytes per second that the PCIe link carries one way; infinite when sysfs does not tell.
-  double pci_bandwidth() const;
+  double pci_bandwidth() const { return pci_bandwidth_; }
 
  private:
   std::string name_;
   Context context_;
   ProtectionDomain pd_;
   ibv_device_attr attributes_{};
+  double pci_bandwidth_ = 0;
 };
 
 void make_nonblocking(int fd);
