@@ -31,8 +31,8 @@ class FailingSetUp : public TransportTest {
       const int64_t blocks = allocator::live_blocks();
       const Victim victim = attempt(calls);
       log_.take();
-      // UCX's handling of its own failures drops a few blocks.
-      EXPECT_LE(allocator::live_blocks(), blocks + (victim == Victim::kUcx ? 8 : 0))
+      // libibverbs drops two blocks when it cannot list a device.
+      EXPECT_LE(allocator::live_blocks(), blocks + (victim == Victim::kVerbs ? 2 : 0))
           << "after failing call " << calls;
       ASSERT_EQ(objects(), 0) << "after failing call " << calls;
       ASSERT_EQ(open_descriptors(), descriptors) << "after failing call " << calls;

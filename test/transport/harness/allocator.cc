@@ -51,7 +51,8 @@ struct Library {
 };
 
 Library module{"libuct_belfry"};
-Library ucs{"libucs.so"};
+Library verbs{"libibverbs.so"};
+Library ucs{"libucs.so"};            // it crashes when a strdup fails
 Library simulator{"libbelfry_sim"};  // it stands for the kernel, whose failures are faults of their own
 std::atomic<int64_t> live;
 thread_local bool armed = false;
@@ -65,12 +66,10 @@ thread_local Victim victim = Victim::kNone;
   std::array<void*, 64> frames{};
   const auto stack = std::span(frames).first(backtrace(frames.data(), frames.size()));
   const size_t depth = module.depth_in(stack);
-  const bool is_ucx = ucs.depth_in(stack) < depth;
-  // UCX's parser, which the module only passes its settings back to, survives no failure.
-  const bool is_parser = is_ucx && ucs.depth_in(stack.subspan(depth)) < stack.size() - depth;
-  armed = depth == stack.size() || is_parser || simulator.depth_in(stack) < stack.size() || allowed-- != 0;
+  armed = depth == stack.size() || ucs.depth_in(stack) < depth || simulator.depth_in(stack) < depth ||
+          allowed-- != 0;
   if (!armed) {
-    victim = is_ucx ? Victim::kUcx : Victim::kBelfry;
+    victim = verbs.depth_in(stack) < depth ? Victim::kVerbs : Victim::kBelfry;
   }
   return !armed;
 }
@@ -94,6 +93,7 @@ int64_t live_blocks() { return live; }
 
 void fail_after(uint64_t count) {
   module.locate();
+  verbs.locate();
   ucs.locate();
   simulator.locate();
   allowed = count;

@@ -13,8 +13,8 @@ int64_t live_blocks();
 // Lets `count` allocations that Belfry's module causes on this thread succeed, and fails the next.
 void fail_after(uint64_t count);
 
-// Whose allocation failed: the module's or rdma-core's, or one that UCX made for the module.
-enum class Victim { kNone, kBelfry, kUcx };
+// Whose allocation failed. Those that UCX makes for the module never do.
+enum class Victim { kNone, kBelfry, kVerbs };
 Victim stop_failing();
 
 }  // namespace belfry::test::allocator
