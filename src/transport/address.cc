@@ -28,7 +28,6 @@ Record read(const void* bytes, const char* what) {
   if (bytes == nullptr) {
     throw ucx::StatusError(UCS_ERR_INVALID_PARAM, fmt::format("the peer's {} address is missing", what));
   }
-  // Another version's record may be shorter, so the first byte decides before any other is read.
   const auto protocol = mlx5::load<uint8_t>(bytes);
   if (protocol != kProtocol) {
     refuse(what, fmt::format("is from an incompatible version of Belfry, or not from Belfry (protocol {:#x}, "

@@ -2,6 +2,7 @@
 // from another release, or none at all, is refused.
 #pragma once
 
+#include <cstring>
 #include <optional>
 #include <string>
 
@@ -49,7 +50,7 @@ struct PeerAddress {
   DeviceAddress device;
   uint16_t padding;
 
-  bool operator==(const PeerAddress&) const = default;
+  bool operator==(const PeerAddress& other) const { return std::memcmp(this, &other, sizeof(other)) == 0; }
 };
 
 // UCP's limits.
@@ -58,6 +59,11 @@ static_assert(std::has_unique_object_representations_v<PeerAddress>);
 
 template <typename Record>
 Record sealed(Record record);
+
+// Another version's record may be shorter, so no other byte may be read before this holds.
+inline bool has_our_protocol(const void* bytes) {
+  return bytes != nullptr && *static_cast<const uint8_t*>(bytes) == kProtocol;
+}
 
 // Both throw a StatusError that says what is wrong. `bytes` need not be aligned.
 DeviceAddress read_device_address(const void* bytes);

@@ -2,7 +2,6 @@
 #pragma once
 
 #include <atomic>
-#include <string_view>
 #include <unordered_map>
 #include <utility>
 
@@ -26,6 +25,7 @@ class PeerRef {
     }
   }
   PeerRef(const PeerRef& other) : PeerRef(other.peer_) {}
+  PeerRef(PeerRef&& other) noexcept : peer_(std::exchange(other.peer_, nullptr)) {}
   PeerRef& operator=(PeerRef other) noexcept {
     std::swap(peer_, other.peer_);
     return *this;
@@ -54,7 +54,10 @@ class PeerTable {
  private:
   struct Hash {
     size_t operator()(const PeerAddress& address) const {
-      return std::hash<std::string_view>()({reinterpret_cast<const char*>(&address), sizeof(address)});
+      // The key is random, and the checksum stands for the device.
+      const QueueAddress& queue = address.queue;
+      return (uint64_t{queue.access_key.raw()} << 32 | queue.qpn.get()) ^
+             uint64_t { address.device.checksum.raw() } << 24;
     }
   };
 

@@ -68,8 +68,8 @@ struct Endpoint : uct_ep_t, Hook<Scheduled> {
   PendingQueue pending;
   uint16_t quota = 0;  // messages that the fast path may still send
   ucs_status_t status = UCS_OK;
-  bool has_written = false;         // to remote memory, since the last remote flush
-  bool is_doomed : 1 = false;       // a progress call is to fail it
+  bool has_written = false;    // to remote memory, since the last remote flush
+  bool is_doomed : 1 = false;  // a progress call is to fail it
   bool is_invalidated : 1 = false;
   bool is_cancelled : 1 = false;
   bool handler_knows : 1 = false;
@@ -77,7 +77,7 @@ struct Endpoint : uct_ep_t, Hook<Scheduled> {
   bool owes_control : 1 = false;  // a credit grant, or on UD a retransmission
   bool owes_probe : 1 = false;
   bool awaits_grant : 1 = false;
-  bool was_starved : 1 = false;  // of credits, at the last timer tick
+  bool was_starved : 1 = false;     // of credits, at the last timer tick
   uint32_t pending_count : 23 = 0;  // for other threads, which must not follow the queue
 };
 

@@ -26,9 +26,9 @@ QueueAddress Interface::address_of(const verbs::QueuePair& qp) const {
 
 void Interface::require_reachable(const ucx::RemoteAddresses& remote, bool same_device) const {
   const DeviceAddress device = read_device_address(remote.device);
-  std::string whom = "the peer";
+  std::optional<Identity> owner;
   if (const void* queue = queue_address_in(remote, profile.kind)) {
-    whom = diag::process_text(read_queue_address(queue, static_cast<uint8_t>(profile.kind)).owner.process());
+    owner = read_queue_address(queue, static_cast<uint8_t>(profile.kind)).owner;
   }
   std::optional<std::string> reason = obstacle(device_address, device);
   if (!reason && profile.kind == verbs::QpKind::kDcTarget && device.mtu != port.mtu) {
@@ -41,29 +41,33 @@ void Interface::require_reachable(const ucx::RemoteAddresses& remote, bool same_
   }
   if (reason) {
     throw ucx::StatusError(UCS_ERR_UNREACHABLE,
-                           fmt::format("{} on {} cannot reach {}: {}", name(), port.name, whom, *reason));
+                           fmt::format("{} on {} cannot reach {}: {}", name(), port.name,
+                                       owner ? diag::process_text(owner->process()) : "the peer", *reason));
   }
 }
 
 PeerRef Interface::find_peer(const ucx::RemoteAddresses& remote) {
-  const PeerAddress address{
-      .queue = read_queue_address(queue_address_in(remote, profile.kind), static_cast<uint8_t>(profile.kind)),
-      .device = read_device_address(remote.device),
-      .padding = 0};
-  const std::lock_guard registry(registry_mutex_);
-  if (PeerRef known = peers_.find(address)) {
-    return known;
+  const void* queue = queue_address_in(remote, profile.kind);
+  if (!has_our_protocol(remote.device) || !has_our_protocol(queue)) {
+    read_device_address(remote.device);  // one of them throws
+    read_queue_address(queue, static_cast<uint8_t>(profile.kind));
   }
-  require_reachable(remote, false);
-  return peers_.add(address);
+  return find_peer({.queue = mlx5::load<QueueAddress>(queue),
+                    .device = mlx5::load<DeviceAddress>(remote.device),
+                    .padding = 0});
 }
 
+// An address is checked once, when it is first seen.
 PeerRef Interface::find_peer(const PeerAddress& claimed) {
-  if (const std::lock_guard registry(registry_mutex_); PeerRef known = peers_.find(claimed)) {
+  const std::lock_guard registry(registry_mutex_);
+  if (PeerRef known = peers_.find(claimed)) {
     return known;
   }
-  return find_peer({.device = reinterpret_cast<const uct_device_addr_t*>(&claimed.device),
-                    .interface = reinterpret_cast<const uct_iface_addr_t*>(&claimed.queue)});
+  require_reachable({.device = reinterpret_cast<const uct_device_addr_t*>(&claimed.device),
+                     .interface = reinterpret_cast<const uct_iface_addr_t*>(&claimed.queue),
+                     .endpoint = reinterpret_cast<const uct_ep_addr_t*>(&claimed.queue)},
+                    false);
+  return peers_.add(claimed);
 }
 
 PeerRef Interface::peer_of(const uct_ep_params_t& params) {
@@ -79,8 +83,7 @@ ucs_status_t Interface::connect(uct_ep_h /*ep*/, const ucx::RemoteAddresses& /*r
 bool Interface::is_connected(uct_ep_h ep, const ucx::RemoteAddresses& remote) const noexcept {
   const Peer* peer = Endpoint::of(ep).peer.get();
   const auto matches = [](const void* given, const auto& known) {
-    return given != nullptr && mlx5::load<uint8_t>(given) == kProtocol &&
-           std::memcmp(given, &known, sizeof(known)) == 0;
+    return has_our_protocol(given) && std::memcmp(given, &known, sizeof(known)) == 0;
   };
   return peer != nullptr && matches(remote.device, peer->address.device) &&
          matches(queue_address_in(remote, profile.kind), peer->address.queue);

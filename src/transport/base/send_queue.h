@@ -73,7 +73,7 @@ struct SendQueue : Hook<InUse>, Hook<Unrung>, Hook<Retired> {
   uint16_t seen_at_sweep = 0;
   uint16_t flushed_until = 0;
   uint16_t appetite = kFirstAppetite;  // the most blocks that the fast path is opened for
-  uint64_t fenced_reads = 0;  // the interface's reads and atomics at the last fence
+  uint64_t fenced_reads = 0;           // the interface's reads and atomics at the last fence
   uint32_t rung_in_pass = 0;
   bool holds_nop_credit = false;
   uint8_t next_flags = 0;       // for the next WQE, which must take the careful path

@@ -199,6 +199,9 @@ ucs_status_t ReliableInterface::check(Endpoint& ep, uct_completion_t* completion
   if (!ep.peer) {
     return UCS_ERR_NOT_CONNECTED;
   }
+  if (completion == nullptr && ep.queue->has_cqe_coming() && ep.queue->trailing_control == 0) {
+    return UCS_OK;  // what is in flight will tell
+  }
   if (records.reserve(1) && has_queue(ep)) {
     post_probe(ep, completion);
     return completion != nullptr ? UCS_INPROGRESS : UCS_OK;

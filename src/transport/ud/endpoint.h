@@ -61,6 +61,7 @@ struct Inbound : Hook<Acknowledging>, Hook<Deliverable> {
   // acknowledged.
   StreamId flowing = 0;
   PeerRef peer;
+  uint32_t answered = 0;  // header::kRequest while an acknowledgement is due at once
   uint32_t expected = 0;  // in its place in the header
   bool is_busy = false;
   bool is_closed = false;

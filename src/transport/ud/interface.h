@@ -29,7 +29,7 @@ class UdInterface final : public Interface {
     const uint32_t length = cqe.byte_count.get();
     const auto stream = mlx5::load<StreamId>(buffer + mlx5::kGrhSize);
     Inbound& from = *recent_[stream % kRecentStreams];
-    const uint32_t id = word - from.expected;
+    const uint32_t id = (word & ~from.answered) - from.expected;
     if (id > header::kIdMask || length < kPrefix || stream != from.flowing || (kCareful && is_async_pass))
         [[unlikely]] {
       receive_slowly(index, word, length);

@@ -172,6 +172,7 @@ unsigned UdInterface::deliver_accepted() {
 void UdInterface::owe_ack(Inbound& from, bool now) {
   if (now) {
     ack_now_.push_back(from);
+    from.answered = header::kRequest;
     agenda.add(Agenda::kWork);
   } else if (!from.Hook<Acknowledging>::is_linked()) {
     ack_soon_.push_back(from);
@@ -190,6 +191,7 @@ void UdInterface::send_acks() {
   while (!ack_now_.empty() && has_room()) {
     Inbound& from = ack_now_.pop_front();
     from.stop_flowing();
+    from.answered = 0;
     send_ack(from);
   }
 }
