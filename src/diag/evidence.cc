@@ -2,9 +2,8 @@
 
 #include <fmt/core.h>
 
-#include <cmath>
-
 #include "diag/text.h"
+#include "mlx5/timers.h"
 
 namespace belfry::diag {
 namespace {
@@ -12,7 +11,6 @@ namespace {
 using Seconds = std::chrono::duration<double>;
 
 constexpr unsigned kRemoteRights = kRemoteWrite | kRemoteRead | kRemoteAtomic;
-constexpr uint8_t kTimerMask = 31;
 constexpr uint8_t kRnrRetryForever = 7;
 
 // Works on offsets, because an address plus a length can wrap.
@@ -67,13 +65,7 @@ std::optional<std::string> fault(const BufferUse& use, const KeyFacts& key) {
   return std::nullopt;
 }
 
-Seconds ack_timeout(uint8_t code) { return Seconds(std::ldexp(4.096e-6, code & kTimerMask)); }
-
-// In units of 10 us the codes run 1, 2, 3, 4, 6, 8, 12, 16 and so on, and code 0 comes after code 31.
-Seconds rnr_delay(uint8_t code) {
-  const int step = (code & kTimerMask) == 0 ? kTimerMask + 1 : code & kTimerMask;
-  return Seconds(std::ldexp(step % 2 == 1 && step > 1 ? 15e-6 : 10e-6, step / 2));
-}
+Seconds ack_timeout(uint8_t code) { return Seconds(mlx5::timeout_seconds(code)); }
 
 }  // namespace
 
@@ -103,7 +95,7 @@ std::string retry_evidence(const RetrySettings& settings) {
 }
 
 std::string rnr_evidence(const RetrySettings& settings) {
-  const Seconds delay = rnr_delay(settings.rnr_timer);
+  const Seconds delay(mlx5::rnr_timer_seconds(settings.rnr_timer));
   const std::string parts =
       fmt::format("an RNR delay of {} ({}) and a retry count of {} ({})", duration_text(delay),
                   settings.rnr_timer_setting, settings.rnr_retry_count, settings.rnr_retry_count_setting);

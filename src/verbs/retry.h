@@ -13,10 +13,8 @@ struct RetryPolicy {
   uint8_t reads_in_flight = 0;
 };
 
-// The nearest code, and back.
+// The nearest code.
 uint8_t encode_timeout(double seconds);
-double timeout_seconds(uint8_t code);
 uint8_t encode_rnr_timer(double seconds);
-double rnr_timer_seconds(uint8_t code);
 
 }  // namespace belfry::verbs

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "mlx5/timers.h"
 #include "verbs/gid.h"
 #include "verbs/retry.h"
 
@@ -12,20 +13,20 @@ namespace {
 
 TEST(Retry, TimeoutsTakeTheNearestCode) {
   for (uint8_t code = 0; code < 32; ++code) {
-    EXPECT_EQ(encode_timeout(timeout_seconds(code)), code);
+    EXPECT_EQ(encode_timeout(mlx5::timeout_seconds(code)), code);
   }
-  EXPECT_DOUBLE_EQ(timeout_seconds(14), 0.067108864);
+  EXPECT_DOUBLE_EQ(mlx5::timeout_seconds(14), 0.067108864);
   EXPECT_EQ(encode_timeout(1.0), 18);
   EXPECT_EQ(encode_timeout(1e-9), 1) << "code 0 would wait for ever";
 }
 
 TEST(Retry, RnrTimersFollowTheSpecificationsTable) {
   for (uint8_t code = 0; code < 32; ++code) {
-    EXPECT_EQ(encode_rnr_timer(rnr_timer_seconds(code)), code);
+    EXPECT_EQ(encode_rnr_timer(mlx5::rnr_timer_seconds(code)), code);
   }
   for (const auto& [code, milliseconds] :
        {std::pair{0, 655.36}, {1, 0.01}, {2, 0.02}, {3, 0.03}, {12, 0.64}, {31, 491.52}}) {
-    EXPECT_NEAR(rnr_timer_seconds(code) * 1e3, milliseconds, 1e-9);
+    EXPECT_NEAR(mlx5::rnr_timer_seconds(code) * 1e3, milliseconds, 1e-9);
   }
   EXPECT_EQ(encode_rnr_timer(1e-3), 13);
   EXPECT_EQ(encode_rnr_timer(100), 0);

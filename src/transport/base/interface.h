@@ -188,7 +188,7 @@ class Interface : public ucx::Interface {
   void remove_queue(SendQueue& queue);
 
   template <typename Derived>
-  Derived& make_endpoint(SendQueue& queue, PeerRef peer) {
+  Derived& make_endpoint(SendQueue& queue, PeerRef&& peer) {
     const std::lock_guard registry(registry_mutex_);
     auto& ep = *new (endpoints_.allocate()) Derived(handle(), queue);
     ep.peer = std::move(peer);

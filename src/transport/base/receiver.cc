@@ -35,7 +35,7 @@ Receiver::Receiver(const Domain& domain, std::vector<uct_alloc_method_t> methods
   publish();
 }
 
-void Receiver::attach(mlx5::Be16 index, ReceiveBuffer& buffer) { wqe(index).data = buffer.segment; }
+void Receiver::attach(mlx5::Be16 index, ReceiveBuffer& buffer) const { wqe(index).data = buffer.segment; }
 
 void Receiver::post_new(unsigned count) {
   for (; count > 0 && pool_.reserve(1); --count) {

@@ -76,7 +76,7 @@ class Receiver {
   void grow() noexcept;
 
  private:
-  void attach(mlx5::Be16 index, ReceiveBuffer& buffer);
+  void attach(mlx5::Be16 index, ReceiveBuffer& buffer) const;
   void post_new(unsigned count);
 
   Options options_;

@@ -43,7 +43,8 @@ diag::Path path_of(const verbs::Port& port, const PeerAddress& peer) {
 std::vector<uint16_t> wqes_before(const mlx5::SendRing& ring, uint16_t index) {
   std::vector<uint16_t> found;
   for (uint16_t start = index - 1;
-       found.size() < diag::kMaxEarlierWqes && uint16_t(index - start) <= kMaxWqeBlocks; --start) {
+       found.size() < diag::kMaxEarlierWqes && static_cast<uint16_t>(index - start) <= kMaxWqeBlocks;
+       --start) {
     const mlx5::ControlSegment control = ring.control_at(start);
     if (control.index() == start && control.qpn() == ring.qpn() && ring.index_after(start) == index) {
       found.insert(found.begin(), start);

@@ -87,7 +87,7 @@ Endpoint& UdInterface::create_endpoint(const uct_ep_params_t& params) {
   const PeerRef peer = peer_of(params);
   const auto entry = outbound_.emplace(random_(), nullptr).first;
   try {
-    entry->second = &make_endpoint<UdEndpoint>(queue_, peer);
+    entry->second = &make_endpoint<UdEndpoint>(queue_, PeerRef(peer));
   } catch (const std::exception&) {
     outbound_.erase(entry);
     throw;
