@@ -25,6 +25,9 @@ struct SourceLine {
 
 void log(ucs_log_level_t level, std::string_view text,
          SourceLine where = {__builtin_FILE(), __builtin_LINE()}) noexcept;
+// No line from another of our threads comes between these.
+void log(ucs_log_level_t level, std::span<const std::string> lines,
+         SourceLine where = {__builtin_FILE(), __builtin_LINE()}) noexcept;
 
 // Ends the process as UCX does, with whatever UCX_HANDLE_ERRORS asks for.
 [[noreturn]] void fatal(std::span<const std::string> lines,

@@ -139,8 +139,8 @@ TEST_P(Tracing, CountersAgreeWithTheAdapters) {
   const Text json(read_file(file.path()));
   EXPECT_EQ(json.count(R"(^\{"pid":\d+,"transport":")" + transport() + R"(","device":"mlx5_0:1")"), 2);
   for (const auto& [name, growth] : adapters) {
-    // Closing may add a few that only one side sees.
-    EXPECT_NEAR(total(json, name), growth(), 4) << name;
+    // Each side's last words, such as UD's repeated acknowledgements, may be posted and never executed.
+    EXPECT_NEAR(total(json, name), growth(), 12) << name;
   }
   EXPECT_GE(total(json, "receive"), total(json, "send"));
   EXPECT_GT(total(json, "doorbells"), 0);

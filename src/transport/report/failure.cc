@@ -187,9 +187,7 @@ void publish(const Interface& interface, const Failure& failure, ucs_log_level_t
     Process::instance().sign_off();
     ucx::fatal(lines);
   }
-  for (const std::string& line : lines) {
-    ucx::log(level, line);
-  }
+  ucx::log(level, lines);
 }
 
 }  // namespace
