@@ -14,7 +14,7 @@ using namespace std::chrono_literals;
 
 constexpr auto kRollCallPeriod = 10ms;
 constexpr auto kReplayedStep = 20us;
-constexpr unsigned kPacketsPerTurn = 64;
+constexpr unsigned kPacketsPerTurn = 32;
 
 }  // namespace
 

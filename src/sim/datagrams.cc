@@ -8,6 +8,16 @@ namespace {
 constexpr uint32_t kControlledQkey = 0x80000000;  // asks for the QP's own
 constexpr unsigned kChaosLossOneIn = 100;
 constexpr uint64_t kReorderSteps = 16;
+constexpr std::chrono::milliseconds kPatience{200};
+
+// A slow peer holds its senders back. A stopped one must not, since their QPs serve other peers too.
+bool overflows(Peer& peer) {
+  const Time now = Clock::now();
+  peer.full_since = peer.full_since.value_or(now);
+  const bool lost = now - *peer.full_since > kPatience;
+  counters.packets_lost += lost ? 1 : 0;
+  return lost;
+}
 
 bool accepts(const Adapter& adapter, QueuePair& qp, const Packet& packet) {
   return qp.type == QpType::kUd && qp.can_receive() && qp.port == packet.port && adapter.is_up(qp.port) &&
@@ -40,8 +50,9 @@ bool send_datagram(Adapter& adapter, QueuePair& qp, Packet packet, const GatherL
   packet.key = (packet.key >> 32 & kControlledQkey) != 0 ? qp.attributes->qkey : packet.key >> 32;
   std::byte* payload = route.peer->lane.reserve(packet.size);
   if (payload == nullptr) {
-    return false;
+    return overflows(*route.peer);
   }
+  route.peer->full_since.reset();
   const Occasion occasion{.qp = &qp, .peer = route.peer, .opcode = packet.opcode};
   if (adapter.faults.strike(FaultKind::kLoss, occasion) != nullptr || adapter.chaos.one_in(kChaosLossOneIn)) {
     ++counters.packets_lost;

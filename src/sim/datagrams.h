@@ -5,7 +5,7 @@
 
 namespace belfry::sim {
 
-// False if the lane is full.
+// False if it has to wait for room in the lane.
 bool send_datagram(Adapter& adapter, QueuePair& qp, Packet packet, const GatherList& data);
 void receive_datagram(Adapter& adapter, const Peer& sender, const Packet& packet,
                       std::span<const std::byte> payload);

@@ -124,13 +124,13 @@ void DeviceFile::open_context(Command& command) {
 
   File async_reader;
   adapter_.contexts.reserve(adapter_.contexts.size() + 1);
-  context_.reset(new Context{
-      // NOLINT(modernize-make-unique): an aggregate
-      .device = device_,
-      .doorbells = DoorbellPages(fd_, registers, request.num_low_latency_bfregs, host.blueflame),
-      .async_events = EventQueue(EventQueue::Kind::kAsync, async_reader),
-      .devx = (request.flags & MLX5_IB_ALLOC_UCTX_DEVX) != 0});
-  adapter_.contexts.push_back(context_.get());
+  std::unique_ptr<Context> context(
+      new Context{.device = device_,
+                  .doorbells = DoorbellPages(fd_, registers, request.num_low_latency_bfregs, host.blueflame),
+                  .async_events = EventQueue(EventQueue::Kind::kAsync, async_reader),
+                  .devx = (request.flags & MLX5_IB_ALLOC_UCTX_DEVX) != 0});
+  adapter_.contexts.push_back(context.get());
+  context_ = std::move(context);
 
   mlx5_ib_alloc_ucontext_resp response{};
   response.qp_tab_size = kQpTableSize;

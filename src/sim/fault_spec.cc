@@ -101,6 +101,10 @@ int small_number(const Option& option, int lowest, int highest) {
   return static_cast<int>(option.number(lowest, highest));
 }
 
+std::string_view without(std::string_view prefix, std::string_view word) {
+  return word.substr(word.starts_with(prefix) ? prefix.size() : 0);
+}
+
 // A keyword, with or without `prefix`, or its number.
 int name_or_number(const Option& option, std::span<const Keyword> names, std::string_view prefix,
                    int lowest) {
@@ -108,8 +112,7 @@ int name_or_number(const Option& option, std::span<const Keyword> names, std::st
   if (!word.empty() && std::isdigit(static_cast<unsigned char>(word[0])) != 0) {
     return small_number(option, lowest, UINT8_MAX);
   }
-  return Option(option.key(), std::string_view(word).substr(word.starts_with(prefix) ? prefix.size() : 0))
-      .keyword(names);
+  return Option(option.key(), without(prefix, word)).keyword(names);
 }
 
 // A family's name covers its variants.
@@ -149,8 +152,7 @@ std::optional<FaultKind> set_kind(FaultSpec& fault, const Option& option) {
   }
   if (key == "event") {
     const std::string word = fold(option.value());
-    fault.code =
-        Option(key, std::string_view(word).substr(word.starts_with("ibv_event_") ? 10 : 0)).keyword(kEvents);
+    fault.code = Option(key, without("ibv_event_", word)).keyword(kEvents);
     return FaultKind::kEvent;
   }
   if (key == "port") {

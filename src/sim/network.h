@@ -7,6 +7,7 @@
 #include <deque>
 #include <functional>
 #include <memory>
+#include <optional>
 #include <unordered_map>
 #include <vector>
 
@@ -69,6 +70,7 @@ struct Peer {
   AttachedInbox inbox;
   LaneWriter lane;  // empty if the peer was dead before we first wrote to it
   std::deque<Answer> answers;
+  std::optional<Time> full_since;  // as datagrams have found the lane
 
   void publish(const Packet& packet) {
     lane.publish(packet);

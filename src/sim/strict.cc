@@ -235,7 +235,7 @@ void Strict::after_write(uintptr_t address) {
 
 void Strict::audit() {
   finish_own_writes();
-  std::erase_if(busy_, [this](Queue* queue) {
+  std::erase_if(busy_, [](Queue* queue) {
     const QueuePair& qp = *queue->qp;
     if (qp.is_sending()) {
       check_unchanged(*queue, qp.sends.completed, "the WQE was overwritten before it had completed");

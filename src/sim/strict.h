@@ -50,8 +50,8 @@ class Strict final : WriteTrap::Listener {
   void after_write(uintptr_t address) override;
 
   void read_record(Queue& queue);
-  void check_unchanged(Queue& queue, uint16_t first, std::string_view complaint);
-  void release_completed(Queue& queue);
+  static void check_unchanged(Queue& queue, uint16_t first, std::string_view complaint);
+  static void release_completed(Queue& queue);
   Queue* find_queue(uint64_t doorbell);
   void ring(Buffer& buffer);
   void inspect(uintptr_t address);

@@ -113,6 +113,20 @@ TEST(Processes, AStoppedPeerIsNotDeadAndHoldsUpNoOther) {
   stopped.expect_written();
 }
 
+TEST(Processes, DatagramsToAStoppedPeerDoNotBlockTheirQp) {
+  const Remote stopped;
+  stopped.child.signal(SIGSTOP);
+  const Qp ud(stopped.device, {.kind = Kind::kUd});
+  ibv_ah_attr address = stopped.card.address;
+  ud.start(address);
+  const auto ah = own(ibv_create_ah(stopped.device.pd.get(), &address), ibv_destroy_ah);
+  const uint64_t lost = counter("packets_lost");
+  for (int count = 0; count < 1000; ++count) {
+    ASSERT_EQ(ud.run({.ah = ah.get(), .qpn = stopped.card.qpn}).status, IBV_WC_SUCCESS);
+  }
+  EXPECT_GT(counter("packets_lost"), lost);
+}
+
 TEST(Processes, AKilledPeerTimesOutAndItsSuccessorWorks) {
   for (int round = 0; round < 3; ++round) {
     Remote remote;
