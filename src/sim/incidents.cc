@@ -119,7 +119,9 @@ bool raise_event(Adapter& adapter, const FaultSpec& spec) {
 
 bool run_port_change(Adapter& adapter, Fault& fault, Time now) {
   const bool downs = fault.spec.code == IBV_PORT_DOWN;
-  if (fault.fired == 0 && fault.is_due(now)) {
+  // Also when the process slept through all of it: the events are still owed.
+  if (fault.fired == 0 && now >= fault.start && fault.passed >= fault.spec.after) {
+    fault.start = fault.spec.after != 0 ? now : fault.start;
     fault.record_firing();
     set_ports(adapter, fault.spec, downs ? IBV_PORT_DOWN : IBV_PORT_ACTIVE);
     return true;
@@ -171,7 +173,8 @@ bool take_fabric_faults(Adapter& adapter, bool joining) {
   for (uint32_t number = std::max<uint32_t>(taken, first); number < given; ++number) {
     FaultEntry& entry = directory.fault(number);
     for (const FaultSpec& spec : parse_faults(entry.text.data())) {
-      if (!joining || is_network_state(spec.kind)) {
+      const bool is_over = spec.lasts && Clock::now() >= entry.given + spec.at + *spec.lasts;
+      if (!joining || (is_network_state(spec.kind) && !is_over)) {
         add_fault(adapter, spec, entry.given, &entry.fired);
       }
     }
