@@ -14,7 +14,8 @@ namespace belfry::sim {
 namespace {
 
 constexpr size_t kBusyQps = 16;
-constexpr size_t kSweptPerPoll = 2;
+constexpr size_t kSweptPerPoll = 1;
+constexpr size_t kSweepLookahead = 4;
 constexpr size_t kArmDoorbell = 0x20;  // in the first static page
 
 // libmlx5 names a page by a command and an index, packed into the offset that it maps.
@@ -108,6 +109,9 @@ void DoorbellRegister::poll(const Network& network, bool thorough, std::vector<Q
   }
   for (size_t swept = 0; unswept_ > 0 && (thorough || swept < kSweptPerPoll); ++swept, --unswept_) {
     sweep_ = sweep_ + 1 < watches_.size() ? sweep_ + 1 : 0;
+    if (const size_t soon = sweep_ + kSweepLookahead; soon < watches_.size()) {
+      __builtin_prefetch(at_address(watches_[soon].record.address()), 0, 0);
+    }
     thorough |= check(sweep_, rung);
   }
 }
