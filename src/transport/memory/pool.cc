@@ -56,7 +56,8 @@ void Pool::grow(size_t count) {
   const uintptr_t first = round_up(start, shape_.alignment);
   // A huge page holds more than was asked for.
   count = std::min((start + chunk.memory.length - first) / item_size_, shape_.max_count - count_);
-  chunk.registration.emplace(domain_.device(), reinterpret_cast<void*>(first), count * item_size_,
+  // All of it: libibverbs' fork protection cannot cover part of a huge page, and then fails the registration.
+  chunk.registration.emplace(domain_.device(), chunk.memory.address, chunk.memory.length,
                              IBV_ACCESS_LOCAL_WRITE);
   for (size_t i = count; i-- > 0;) {
     const uintptr_t item = first + i * item_size_;
