@@ -61,7 +61,9 @@ void make_nonblocking(int fd) { check(fcntl(fd, F_SETFL, fcntl(fd, F_GETFL) | O_
 Device::Device(const std::string& name) : name_(name) {
   // Keeps pinned pages out of a forked child, on kernels that do not see to it. It fails only when the
   // application has registered memory already, and has thereby chosen for itself.
-  ibv_fork_init();
+  if (ibv_is_fork_initialized() == IBV_FORK_DISABLED) {
+    ibv_fork_init();
+  }
   for_each_device([&](ibv_device* device) {
     if (name == ibv_get_device_name(device)) {
       context_.reset(created(ibv_open_device(device), "ibv_open_device"));
