@@ -29,6 +29,21 @@ void for_each_device(Visit visit) {
   }
 }
 
+// Firmware may have DC turned off. Any other failure is left for an interface to report.
+bool refuses_dc(ibv_pd* pd) {
+  const CqHandle cq(ibv_create_cq(pd->context, 1, nullptr, nullptr, 0));
+  ibv_qp_init_attr_ex common{};
+  common.send_cq = common.recv_cq = cq.get();
+  common.cap.max_send_wr = 1;
+  common.qp_type = IBV_QPT_DRIVER;
+  common.comp_mask = IBV_QP_INIT_ATTR_PD;
+  common.pd = pd;
+  mlx5dv_qp_init_attr direct{};
+  direct.comp_mask = MLX5DV_QP_INIT_ATTR_MASK_DC;
+  direct.dc_init_attr.dc_type = MLX5DV_DCTYPE_DCI;
+  return cq && !QpHandle(mlx5dv_create_qp(pd->context, &common, &direct)) && errno == EOPNOTSUPP;
+}
+
 std::string pci_folder(ibv_context* context) { return std::string(context->device->ibdev_path) + "/device"; }
 
 double read_number(const std::string& path) {
@@ -82,7 +97,7 @@ bool Device::has_masked_atomics() const {
   return has_atomics() && is_known_model(attributes_.vendor_part_id);
 }
 
-bool Device::has_dc() const { return is_known_model(attributes_.vendor_part_id); }
+bool Device::has_dc() const { return is_known_model(attributes_.vendor_part_id) && !refuses_dc(pd()); }
 
 std::string Device::pci_address() const {
   std::array<char, PATH_MAX> resolved{};

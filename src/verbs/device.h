@@ -24,7 +24,7 @@ class Device {
   bool has_atomics() const { return attributes_.atomic_cap != IBV_ATOMIC_NONE; }
   // No verb tells these two, so they are claimed only for adapter models that are known to have them.
   bool has_masked_atomics() const;
-  bool has_dc() const;
+  bool has_dc() const;  // and only if the driver then takes a DC QP
 
   // Such as "0000:3b:00.0"; empty when sysfs does not tell.
   std::string pci_address() const;

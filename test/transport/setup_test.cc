@@ -209,6 +209,15 @@ TEST_P(Scale, ListingDevicesCreatesNothingAndPinsNothing) {
 
 BELFRY_RUN_OVER(Sim, Scale, kRc, kDc, kUd);
 
+class WithoutDc : public TransportTest {};
+
+TEST_P(WithoutDc, TheOtherTransportsAreStillOffered) {
+  simulator::fault("quiet,command=create_qp,errno=EOPNOTSUPP,count=all");
+  EXPECT_EQ(Domain::devices(transport()).size(), transport() == kDc ? 0 : 1);
+}
+
+BELFRY_RUN_OVER(Sim, WithoutDc, kRc, kDc, kUd);
+
 class RunningOut : public TransportTest {};
 
 TEST_P(RunningOut, OfQpsIsACleanErrorThatPasses) {
