@@ -403,7 +403,40 @@ TEST_P(QpEvents, TheFlushAfterAFatalOneIsCanceledAndNamesIt) {
   });
 }
 
+TEST_P(QpEvents, TheReportOfADeadDeviceOutlivesAnEndpointThatWasNeverConnected) {
+  // The C library then overwrites what is freed.
+  in_child({{"GLIBC_TUNABLES", "glibc.malloc.perturb=165:glibc.malloc.tcache_count=0"}},
+           [](const Channel& parent) {
+             Log log;
+             Node node(parent.transport());
+             node.endpoint();
+             node.on_failure = [](Endpoint& failed) { failed.destroy(); };
+             strike("device_fatal");
+             EXPECT_EQ(await_failure(node).status, UCS_ERR_IO_ERROR);
+             EXPECT_TRUE(says(log.peek(UCS_LOG_LEVEL_ERROR), "IBV_EVENT_DEVICE_FATAL"));
+           });
+}
+
 BELFRY_RUN_OVER(Sim, QpEvents, kRc);
+
+class SharedQpEvents : public TransportTest {};
+
+TEST_P(SharedQpEvents, AFatalOneOnAnIdleQpLeavesNothingToFlush) {
+  in_child(kTwoDevices, [](const Channel& parent) {
+    Log log;
+    SplitPair pair(parent.transport(),
+                   {{setting(parent.transport(), "TX_CQ_MODERATION"), "1"}, {"UCX_UD_TIMER_TICK", "1000s"}});
+    simulator::fault("quiet,partition");
+    pair.endpoint.send();
+    settle();
+    strike("qp_fatal,qp=ud");
+    await_failure(pair.sender);
+    await("the interface's flush",
+          [&] { return uct_iface_flush(pair.sender.iface(), 0, nullptr) == UCS_OK; });
+  });
+}
+
+BELFRY_RUN_OVER(Sim, SharedQpEvents, kUd);
 
 }  // namespace
 }  // namespace belfry::test

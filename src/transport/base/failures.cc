@@ -90,6 +90,10 @@ bool Interface::try_restart(SendQueue& queue) {
   if (!queue.is_idle() || reports_in_progress_ != 0 || is_dead_ || is_async_pass) {
     return false;
   }
+  if (!queue.operations.empty()) {
+    agenda.add(Agenda::kWork);  // they wait for counter values that a restart would take back
+    return false;
+  }
   if (ucx::guarded(name(), [&] { queue.qp->restart(); }) != UCS_OK) {
     die(diag::Cause::of_event(IBV_EVENT_DEVICE_FATAL));
     return false;

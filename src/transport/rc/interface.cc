@@ -76,7 +76,8 @@ void RcInterface::dispose(Endpoint& ep) {
   const bool has_had_traffic = static_cast<bool>(ep.peer);
   ep.~Endpoint();
   queue.owner = nullptr;
-  if (!has_had_traffic && !queue.is_stopped) {
+  // One that was stopped, or died with the interface, may still be needed by a report.
+  if (!has_had_traffic && !queue.is_stopped && !is_dead()) {
     destroy_queue(queue);
   } else if (has_had_traffic && !queue.last_wqe_reached && !is_dead()) {
     awaiting_last_wqe_.push_back(queue);
