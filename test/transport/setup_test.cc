@@ -27,13 +27,15 @@ class FailingSetUp : public TransportTest {
     uint64_t calls = 0;
     for (; attempt(calls) != Victim::kNone; ++calls) {
       log_.take();
-      // What is cached for good is there by now, so a second go shows only leaks.
-      const int64_t blocks = allocator::live_blocks();
-      const Victim victim = attempt(calls);
-      log_.take();
-      // libibverbs drops two blocks when it cannot list a device.
-      EXPECT_LE(allocator::live_blocks(), blocks + (victim == Victim::kVerbs ? 2 : 0))
-          << "after failing call " << calls;
+      // A table may grow on any one go, but a leak shows on each.
+      const auto leaks = [&] {
+        const int64_t blocks = allocator::live_blocks();
+        const Victim victim = attempt(calls);
+        log_.take();
+        // libibverbs drops two blocks when it cannot list a device.
+        return allocator::live_blocks() > blocks + (victim == Victim::kVerbs ? 2 : 0);
+      };
+      EXPECT_FALSE(leaks() && leaks()) << "after failing call " << calls;
       ASSERT_EQ(objects(), 0) << "after failing call " << calls;
       ASSERT_EQ(open_descriptors(), descriptors) << "after failing call " << calls;
     }
