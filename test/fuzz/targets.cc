@@ -77,7 +77,7 @@ bool log_text(std::string_view input) {
   explain::Diagnosis diagnosis;
   for (const explain::Record& record : records) {
     const std::string json = test::json_of(record);
-    require_one_line(std::string_view(json).substr(0, json.size() - 1));
+    require_one_line(json.substr(0, json.size() - 1));
     diagnosis.add(record);
   }
   for (const explain::Paragraph& paragraph : describe(diagnosis)) {
