@@ -57,7 +57,7 @@ completion() {
   completes "$(options_of doctor)" doctor --
   completes $'auto\nsim\nhw' run --strict --device ''
   completes $'diag\ndebug\ndata' log 12 d
-  completes ucx_perftest run --device sim -- ucx_perftes
+  completes ucx_info run --device sim -- ucx_inf
 }
 
 colour_only_on_a_terminal() {
