@@ -13,7 +13,7 @@ test_packages=(
   libgmock-dev libgtest-dev librapidcheck-dev libre2-dev valgrind
   ibverbs-utils perftest python3-pyverbs rdma-core
   hpcc libmpich-dev libopenmpi-dev mpich netpipe-openmpi openmpi-bin
-  bash-completion bsdutils iproute2 jq man-db util-linux
+  bash-completion bsdutils iproute2 jq man-db procps util-linux
 )
 
 lint_packages=(clang-format clang-tidy git shellcheck)
