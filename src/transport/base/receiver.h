@@ -4,6 +4,7 @@
 
 #include <uct/api/uct.h>
 
+#include <cstring>
 #include <utility>
 
 #include "transport/memory/pool.h"
@@ -64,7 +65,10 @@ class Receiver {
     return reinterpret_cast<std::byte*>(&buffer) + payload_offset_;
   }
   // Makes it a descriptor, which the user holds from now on.
-  void lend(ReceiveBuffer& buffer) const { uct_recv_desc(payload(buffer) - options_.headroom) = &release_; }
+  void lend(ReceiveBuffer& buffer) const {
+    const void* const release = &release_;  // goes before the headroom, which may have any length
+    std::memcpy(payload(buffer) - options_.headroom - sizeof(release), &release, sizeof(release));
+  }
   ReceiveBuffer& lent(void* descriptor) const {
     return *reinterpret_cast<ReceiveBuffer*>(static_cast<std::byte*>(descriptor) + options_.headroom -
                                              payload_offset_);
