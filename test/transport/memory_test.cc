@@ -190,10 +190,16 @@ TEST_P(LockedMemory, TooLittleIsSilentUntilItMatters) {
 
 BELFRY_RUN_OVER(Sim, LockedMemory, kRc, kDc, kUd);
 
+bool is_forked = false;
+
+// LeakSanitizer would scan the registered pages, which a forked child lacks.
+extern "C" [[gnu::visibility("default")]] int __lsan_is_turned_off() { return is_forked ? 1 : 0; }
+
 int outcome_of_fork(const std::function<void()>& in_child) {
   std::fflush(nullptr);
   const pid_t pid = fork();
   if (pid == 0) {
+    is_forked = true;
     alarm(30);
     in_child();
     _exit(testing::Test::HasFailure() ? 1 : 0);

@@ -35,7 +35,8 @@ TEST_P(Messages, EachIdReachesItsOwnHandler) {
   }
 }
 
-// Keeps every descriptor that it may, and scribbles over its headroom.
+// Keeps every descriptor that it may, and scribbles over its headroom. uct_iface_release_desc loads a pointer
+// from just before that, so the headroom is a multiple of eight.
 class Hoarder {
  public:
   Hoarder(Node& node, size_t headroom) : headroom_(headroom) {
@@ -71,7 +72,7 @@ class Hoarder {
 
 TEST_P(Messages, KeptDescriptorsStayIntactAndStarveNobody) {
   constexpr size_t kMessages = 1500;
-  for (const size_t headroom : {0, 1, 64, 200}) {
+  for (const size_t headroom : {0, 8, 64, 200}) {
     Pair pair(transport(), {.settings = {{"UCX_IB_RX_QUEUE_LEN", "256"}}, .headroom = headroom});
     Hoarder hoarder(pair.receiver, headroom);
     for (int round = 0; round < 2; ++round) {
@@ -91,8 +92,8 @@ TEST_P(Messages, KeptDescriptorsStayIntactAndStarveNobody) {
 
 TEST_P(Messages, DescriptorsHaveTheAlignmentAskedFor) {
   for (const auto& [alignment, offset] : {std::pair<size_t, size_t>{8, 0}, {64, 0}, {128, 8}, {1024, 24}}) {
-    Pair pair(transport(), {.headroom = 20, .alignment = alignment, .alignment_offset = offset});
-    Hoarder hoarder(pair.receiver, 20);
+    Pair pair(transport(), {.headroom = 24, .alignment = alignment, .alignment_offset = offset});
+    Hoarder hoarder(pair.receiver, 24);
     for (int i = 0; i < 100; ++i) {
       ASSERT_TRUE(
           delivers(pair, {.kind = Kind::kAmBcopy, .length = pair.sender.attributes().cap.am.max_bcopy}));

@@ -200,7 +200,7 @@ TEST_P(Reports, AThousandFailuresTakeSixtyLinesAndNoneIsUncounted) {
   const TemporaryFile file;
   const Environment environment({{"UCX_BELFRY_REPORT_FILE", file.path()}});
   {
-    Pair pair(transport(), {.settings = impatient()});
+    Pair pair(transport(), {.settings = impatient("3s")});
     pair.warm_up();
     std::vector<Endpoint*> endpoints;
     for (size_t i = 0; i < kEndpoints; ++i) {
