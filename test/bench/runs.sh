@@ -3,6 +3,7 @@
 
 simulated=(belfry run --device sim --fabric "bench-$$")
 simulator_options=()
+step=manual
 program=test/bench/host_cost
 
 failed() {
@@ -16,7 +17,7 @@ ucp_transports() { if [[ $1 == rc_* ]]; then echo "$1,ud_${1#*_}"; else echo "$1
 
 # one_pass PASS TRANSPORT CASE...
 one_pass() {
-  local options=(--step manual "${simulator_options[@]}") tool=()
+  local options=(--step "$step" "${simulator_options[@]}") tool=()
   case $1 in
     device) options+=(--strict) ;;
     time) tool=(taskset --cpu-list 0) ;;
@@ -25,7 +26,6 @@ one_pass() {
       valgrind --quiet --tool=callgrind --instr-atstart=no --collect-atstart=no --dump-instr=yes
       --compress-pos=no --compress-strings=no --fair-sched=yes "--callgrind-out-file=$out/$2.%p") ;;
   esac
-  [[ $3 != sleep* ]] || options=()
   UCX_TLS=$(ucp_transports "$2") "${simulated[@]}" "${options[@]}" -- "${tool[@]}" "$build/$program" "$1" "$2" "$out" "${@:3}" \
     2>"$out/$2.$1.log" | grep "^$2"$'\t' >>"$out/section.tsv"
   return "${PIPESTATUS[0]}"
@@ -65,7 +65,7 @@ perftest() {
     posix | cma) launch=() options+=(-x "$1" -d memory) ;;
     *) [[ $3 =~ ^(tag|ucp)_ ]] || options+=(-x "$1" -d "$device") ;;
   esac
-  launch=(timeout 300 env "UCX_TLS=$(ucp_transports "$1")" "UCX_NET_DEVICES=$device" "${launch[@]}" ucx_perftest -p "$port" "${options[@]}")
+  launch=(timeout --foreground 300 env "UCX_TLS=$(ucp_transports "$1")" "UCX_NET_DEVICES=$device" "${launch[@]}" ucx_perftest -p "$port" "${options[@]}")
   case $mode in
     server)
       echo "Serving $3 over $1" >&2

@@ -105,7 +105,7 @@ section_mpi() {
 }
 
 section_simulator() {
-  local transports=(rc) sides=(belfry) passes=(time)
+  local transports=(rc) sides=(belfry) passes=(time) step=auto
   in_turns "rc_belfry tcp posix" microseconds am_lat 8 50000
   in_turns rc_belfry millions am_bw 8 5000000
   in_turns tcp millions am_bw 8 200000
@@ -122,6 +122,7 @@ both_sides() {
   in_turns "${sides[*]/#/${transport}_}" "$@"
 }
 
+# No atomics: stock 1.22 misaims them on a device without DEVX, and the test then never ends.
 section_perftest() {
   local transport
   for transport in "${transports[@]}"; do
@@ -133,7 +134,6 @@ section_perftest() {
     if [[ $transport != ud ]]; then
       both_sides microseconds put_lat 8 100000
       both_sides microseconds get 4096 50000 -D zcopy
-      both_sides microseconds fadd 8 50000
       both_sides millions put_bw 8 1000000
       both_sides megabytes put_bw 1048576 1000 -D zcopy
     fi

@@ -4,6 +4,7 @@
 #include <dlfcn.h>
 
 #include <cstdint>
+#include <cstdlib>
 #include <stdexcept>
 #include <string>
 
@@ -18,11 +19,13 @@ Function* find(const char* name) {
   return reinterpret_cast<Function*>(symbol);
 }
 
-// Moves the adapter until it is idle. Returns whether it had anything to do.
+// Moves the adapter until it is idle, unless it moves by itself. Returns whether it had anything to do.
 inline bool run() {
+  static const char* const mode = std::getenv("BELFRY_SIM_STEP");
+  static const bool is_manual = mode != nullptr && std::string(mode) == "manual";
   static auto* const step = find<int()>("belfry_sim_step");
   bool moved = false;
-  while (step() != 0) {
+  while (is_manual && step() != 0) {
     moved = true;
   }
   return moved;
