@@ -24,6 +24,13 @@ AS_IF([test "$enable_werror" = yes], [AC_SUBST([WERROR], [-Werror])])
 BELFRY_CHECK_UCX
 
 BELFRY_REQUIRE([infiniband/verbs.h], [libibverbs], [libibverbs-dev])
+dnl UCX's prefix may hold an rdma-core of its own, which then comes first.
+saved_CPPFLAGS=$CPPFLAGS
+CPPFLAGS="$UCX_CPPFLAGS $CPPFLAGS"
+AC_CHECK_DECL([ibv_query_gid_ex], [],
+  [AC_MSG_ERROR([rdma-core is too old: Belfry is tested with version 44 and later])],
+  [#include <infiniband/verbs.h>])
+CPPFLAGS=$saved_CPPFLAGS
 BELFRY_REQUIRE([infiniband/mlx5dv.h], [libmlx5], [libibverbs-dev])
 BELFRY_REQUIRE([fmt/core.h], [fmt], [libfmt-dev])
 BELFRY_REQUIRE([CLI/Version.hpp], [CLI11], [libcli11-dev])
