@@ -8,6 +8,8 @@
 #include <string>
 #include <type_traits>
 
+#include "verbs/handles.h"
+
 namespace belfry::bench {
 
 inline void check(ucs_status_t status, const char* what) {
@@ -16,13 +18,8 @@ inline void check(ucs_status_t status, const char* what) {
   }
 }
 
-template <auto kRelease>
-struct Release {
-  void operator()(auto* handle) const { kRelease(handle); }
-};
-
 template <typename Handle, auto kRelease>
-using Owned = std::unique_ptr<std::remove_pointer_t<Handle>, Release<kRelease>>;
+using Owned = verbs::Owner<std::remove_pointer_t<Handle>, kRelease>;
 
 // Calls a function of UCX's usual shape, whose last parameter receives the new handle.
 template <typename Owner, typename Create, typename... Arguments>

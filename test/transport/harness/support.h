@@ -14,18 +14,12 @@
 #include <utility>
 #include <vector>
 
+#include "verbs/handles.h"
+
 namespace belfry::test {
 
-template <auto kRelease>
-struct Releaser {
-  template <typename T>
-  void operator()(T* handle) const {
-    kRelease(handle);
-  }
-};
-
 template <typename T, auto kRelease>
-using Owned = std::unique_ptr<T, Releaser<kRelease>>;
+using Owned = verbs::Owner<T, kRelease>;
 
 // A call that a test relies on has failed. GoogleTest shows it as that test's failure.
 class StatusError : public std::runtime_error {
