@@ -4,13 +4,19 @@
 
 namespace belfry::verbs {
 
-PrivateDoorbell::PrivateDoorbell(const Device& device) {
+PrivateDoorbell::PrivateDoorbell(const Device& device) : pd_(device.pd()) {
   ibv_td_init_attr thread{};
-  thread_.reset(created(ibv_alloc_td(device.context(), &thread), "ibv_alloc_td"));
+  ibv_td* const domain = ibv_alloc_td(device.context(), &thread);
+  // A host without write combining has no BlueFlame. All QPs then ring one uncached register, safely.
+  if (domain == nullptr && errno == EOPNOTSUPP) {
+    return;
+  }
+  thread_.reset(created(domain, "ibv_alloc_td"));
   ibv_parent_domain_init_attr parent{};
   parent.pd = device.pd();
   parent.td = thread_.get();
   parent_.reset(created(ibv_alloc_parent_domain(device.context(), &parent), "ibv_alloc_parent_domain"));
+  pd_ = parent_.get();
 }
 
 CompletionQueue::CompletionQueue(const Device& device, unsigned entries, unsigned entry_size, void* owner)

@@ -12,9 +12,10 @@ class PrivateDoorbell {
  public:
   explicit PrivateDoorbell(const Device& device);
 
-  ibv_pd* pd() const { return parent_.get(); }
+  ibv_pd* pd() const { return pd_; }
 
  private:
+  ibv_pd* pd_;
   ThreadDomain thread_;
   ProtectionDomain parent_;
 };
