@@ -67,7 +67,8 @@ std::vector<GidEntry> read_gid_table(ibv_context* context, uint8_t port, int len
   for (int index = 0; index < length; ++index) {
     ibv_gid_entry found{};
     const int result = ibv_query_gid_ex(context, port, index, &found, 0);
-    if (result == ENODATA) {
+    // Before Linux 5.10, libibverbs gives ENODEV for an entry whose interface is in another namespace.
+    if (result == ENODATA || result == ENODEV) {
       continue;
     }
     check(result, "ibv_query_gid_ex");
@@ -79,15 +80,22 @@ std::vector<GidEntry> read_gid_table(ibv_context* context, uint8_t port, int len
   return table;
 }
 
-GidChoice choose_gid(std::span<const GidEntry> table, std::optional<unsigned> wanted) {
+GidChoice choose_gid(std::span<const GidEntry> table, std::optional<unsigned> wanted,
+                     const std::function<bool(const GidEntry&)>& is_in_our_namespace) {
   if (table.empty()) {
     throw std::invalid_argument("the port has no GID; on RoCE, bring its network interface up");
   }
   if (!wanted) {
-    const GidEntry& best = *std::min_element(table.begin(), table.end(), [](const auto& a, const auto& b) {
-      return grade(a).rank < grade(b).rank;
-    });
-    return {best, grade(best).reason};
+    std::vector<GidEntry> ranked(table.begin(), table.end());
+    std::ranges::sort(ranked, {},
+                      [](const GidEntry& entry) { return std::pair(grade(entry).rank, entry.index); });
+    const auto best = std::ranges::find_if(ranked, is_in_our_namespace);
+    if (best == ranked.end()) {
+      throw std::invalid_argument(
+          "each of the port's GIDs belongs to another network namespace; give the container an interface on "
+          "this port, or the host's network");
+    }
+    return {*best, grade(*best).reason};
   }
   std::string in_use;
   for (const GidEntry& entry : table) {

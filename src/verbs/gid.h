@@ -5,6 +5,7 @@
 
 #include <array>
 #include <cstdint>
+#include <functional>
 #include <optional>
 #include <span>
 #include <string>
@@ -35,8 +36,9 @@ const char* to_string(GidType type);
 // The entries in use.
 std::vector<GidEntry> read_gid_table(ibv_context* context, uint8_t port, int length);
 
-// Takes `wanted` (UCX_IB_GID_INDEX), or else the entry most likely to reach other hosts. Throws
-// std::invalid_argument when there is no such entry.
-GidChoice choose_gid(std::span<const GidEntry> table, std::optional<unsigned> wanted);
+// Takes `wanted` (UCX_IB_GID_INDEX), or else the entry of this network namespace that is most likely to reach
+// other hosts. Throws std::invalid_argument when there is no such entry.
+GidChoice choose_gid(std::span<const GidEntry> table, std::optional<unsigned> wanted,
+                     const std::function<bool(const GidEntry&)>& is_in_our_namespace);
 
 }  // namespace belfry::verbs

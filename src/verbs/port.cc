@@ -47,6 +47,21 @@ ibv_port_attr query_active_port(const Device& device, uint8_t number) {
   return attributes;
 }
 
+// The table lists the GIDs of every network namespace. NVIDIA's kernel modules refuse to send from another's,
+// which shows only in resolving a path. Any other failure is left for a real path to report.
+bool is_in_our_namespace(const Device& device, uint8_t port, const GidEntry& entry) {
+  if (entry.type == GidType::kInfiniBand) {
+    return true;
+  }
+  ibv_ah_attr to_itself{};
+  to_itself.port_num = port;
+  to_itself.is_global = 1;
+  std::memcpy(to_itself.grh.dgid.raw, entry.gid.data(), sizeof(Gid));
+  to_itself.grh.sgid_index = entry.index;
+  to_itself.grh.hop_limit = 1;
+  return AddressHandle(ibv_create_ah(device.pd(), &to_itself)) || errno != ENODEV;
+}
+
 double gigabits_per_lane(uint8_t speed) {
   switch (speed) {
     case 2:
@@ -96,9 +111,11 @@ Port::Port(const Device& owner, uint8_t port_number, const PortWishes& asked)
       name(fmt::format("{}:{}", owner.name(), port_number)),
       wishes(asked),
       attributes(query_active_port(owner, port_number)),
-      source(choose_gid(read_gid_table(owner.context(), port_number,
-                                       is_roce() || asked.gid_index ? attributes.gid_tbl_len : 1),
-                        asked.gid_index)),
+      source(
+          choose_gid(read_gid_table(owner.context(), port_number,
+                                    is_roce() || asked.gid_index ? attributes.gid_tbl_len : 1),
+                     asked.gid_index,
+                     [&](const GidEntry& entry) { return is_in_our_namespace(owner, port_number, entry); })),
       mtu(asked.mtu.value_or(attributes.active_mtu)) {
   if (mtu > attributes.active_mtu) {
     throw std::invalid_argument(fmt::format("UCX_IB_PATH_MTU={} is above the port's MTU of {}",

@@ -95,6 +95,14 @@ gids_and_partitions() {
   UCX_IB_PKEY=0x12 host_says pkeys=0xffff 'failure.port.*UCX_IB_PKEY=0x12'
 }
 
+# The kernel refuses a path from a GID of another network namespace with ENODEV.
+gids_in_a_container() {
+  local host=link=roce,gids=127.0.0.2/v2+127.0.0.3/v2 refusal=quiet,command=create_ah,errno=ENODEV
+  BELFRY_SIM_FAULT=$refusal host_says $host 'ok.gid.*index 1, ::ffff:127.0.0.3'
+  BELFRY_SIM_FAULT=$refusal,count=all host_says $host 'failure.port.*another network namespace'
+  BELFRY_SIM_FAULT=quiet,command=create_ah host_says $host 'ok.gid.*index 0'
+}
+
 locked_memory() {
   ulimit -l 64
   finds 1 'failure memlock .*64 KiB.*limits.conf' "${doctor[@]}" --host memlock=rlimit
@@ -126,6 +134,7 @@ check "device files" device_files
 check "ports" ports
 check "hints" hints_do_not_fail
 check "GIDs and partitions" gids_and_partitions
+check "GIDs in a container" gids_in_a_container
 check "locked memory" locked_memory
 check "a faulty adapter" faulty_adapter
 check "an older adapter" older_adapter

@@ -44,21 +44,33 @@ std::vector<GidEntry> worst_to_best() {
           entry(7, "::ffff:192.0.2.1", GidType::kRoceV2)};
 }
 
+bool any(const GidEntry& /*entry*/) { return true; }
+bool none(const GidEntry& /*entry*/) { return false; }
+
 TEST(ChooseGid, TakesTheMostRoutableInAnyOrder) {
   for (std::vector<GidEntry> table = worst_to_best(); !table.empty(); table.pop_back()) {
     std::vector<GidEntry> shuffled = table;
     do {
-      EXPECT_EQ(choose_gid(shuffled, std::nullopt).entry.index, table.back().index);
+      EXPECT_EQ(choose_gid(shuffled, std::nullopt, any).entry.index, table.back().index);
     } while (std::next_permutation(shuffled.begin(), shuffled.end(),
                                    [](const auto& a, const auto& b) { return a.index < b.index; }));
   }
 }
 
+TEST(ChooseGid, PassesOverTheEntriesOfOtherNamespaces) {
+  std::vector<GidEntry> table = worst_to_best();
+  table.push_back(entry(9, "::ffff:192.0.2.9", GidType::kRoceV2));
+  EXPECT_EQ(choose_gid(table, std::nullopt, any).entry.index, 7);
+  EXPECT_EQ(choose_gid(table, std::nullopt, [](const GidEntry& ours) { return ours.index != 7; }).entry.index,
+            9);
+  EXPECT_THROW(choose_gid(table, std::nullopt, none), std::invalid_argument);
+}
+
 TEST(ChooseGid, ObeysTheSettingOrNamesIt) {
-  EXPECT_EQ(choose_gid(worst_to_best(), 2).entry.type, GidType::kRoceV1);
-  EXPECT_THROW(choose_gid({}, std::nullopt), std::invalid_argument);
+  EXPECT_EQ(choose_gid(worst_to_best(), 2, none).entry.type, GidType::kRoceV1);
+  EXPECT_THROW(choose_gid({}, std::nullopt, any), std::invalid_argument);
   try {
-    choose_gid(worst_to_best(), 4);
+    choose_gid(worst_to_best(), 4, any);
     ADD_FAILURE() << "an empty entry was chosen";
   } catch (const std::invalid_argument& error) {
     EXPECT_STREQ(error.what(), "UCX_IB_GID_INDEX=4 names no GID; the entries in use are 0 2 3 5 7");
