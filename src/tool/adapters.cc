@@ -1,7 +1,5 @@
 #include "tool/adapters.h"
 
-#include <dirent.h>
-#include <fcntl.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -10,13 +8,9 @@
 #include <climits>
 #include <cstdlib>
 #include <cstring>
-#include <memory>
 
-#include "tool/environment.h"
-#include "transport/control/channel.h"
+#include "tool/files.h"
 
-// Files are read with libc's calls rather than <filesystem>, as libibverbs reads them: those are the calls
-// that the simulated adapter answers.
 namespace belfry::tool {
 namespace {
 
@@ -65,30 +59,6 @@ Adapter examine(const std::string& root, const std::string& device) {
 }
 
 }  // namespace
-
-std::string file_start(const std::string& path) {
-  std::string bytes(4096, '\0');
-  const control::Descriptor file(open(path.c_str(), O_RDONLY | O_CLOEXEC));
-  bytes.resize(std::max<ssize_t>(read(file.get(), bytes.data(), bytes.size()), 0));
-  return bytes;
-}
-
-std::string first_line(const std::string& path) {
-  const std::string bytes = file_start(path);
-  return bytes.substr(0, bytes.find('\n'));
-}
-
-std::vector<std::string> folder_entries(const std::string& path) {
-  std::vector<std::string> names;
-  const std::unique_ptr<DIR, int (*)(DIR*)> folder(opendir(path.c_str()), closedir);
-  while (const dirent* entry = folder ? readdir(folder.get()) : nullptr) {
-    if (entry->d_name[0] != '.') {
-      names.emplace_back(entry->d_name);
-    }
-  }
-  std::ranges::sort(names);
-  return names;
-}
 
 std::vector<Adapter> find_adapters(const std::string& root) {
   std::vector<Adapter> adapters;

@@ -16,9 +16,4 @@ struct Adapter {
 // `root` stands for "/".
 std::vector<Adapter> find_adapters(const std::string& root = "");
 
-// All are empty for what cannot be read.
-std::string file_start(const std::string& path);  // one page, which is all of a file in sysfs
-std::string first_line(const std::string& path);
-std::vector<std::string> folder_entries(const std::string& path);
-
 }  // namespace belfry::tool

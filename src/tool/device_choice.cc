@@ -7,8 +7,10 @@
 #include "tool/adapters.h"
 #include "tool/environment.h"
 #include "tool/failure.h"
+#include "tool/files.h"
 #include "tool/process.h"
 #include "tool/terminal.h"
+#include "tool/words.h"
 
 namespace belfry::tool {
 namespace {

@@ -15,6 +15,7 @@
 #include "tool/process.h"
 #include "tool/terminal.h"
 #include "tool/version.h"
+#include "tool/words.h"
 
 namespace belfry::tool {
 namespace {

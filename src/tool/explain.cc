@@ -17,6 +17,7 @@
 #include "tool/explain_input.h"
 #include "tool/failure.h"
 #include "tool/terminal.h"
+#include "tool/words.h"
 
 namespace belfry::tool {
 namespace {
@@ -44,12 +45,16 @@ void print(const std::vector<Paragraph>& paragraphs) {
   write_out(text);
 }
 
-int print(std::vector<Record> records, const ExplainOptions& options) {
+diag::Link link_of(const ExplainOptions& options) {
+  return options.link == "roce" ? diag::Link::kRoce : diag::Link::kInfiniBand;
+}
+
+int explain_records(std::vector<Record> records, const ExplainOptions& options) {
   std::vector<Paragraph> paragraphs;
   std::string json;
   for (Record& record : records) {
     if (!options.link.empty()) {
-      record.link = options.link == "roce" ? diag::Link::kRoce : diag::Link::kInfiniBand;
+      record.link = link_of(options);
     }
     derive_codes(record);
     explain::JsonWriter().append(record, json);
@@ -102,14 +107,14 @@ int explain_codes(const ExplainOptions& options) {
     }
   }
   if (!options.vendor) {
-    return print({record}, options);
+    return explain_records({record}, options);
   }
   const auto is_known = [&record](uint32_t code) {
     return record.syndrome && diag::vendor_info(static_cast<diag::Syndrome>(*record.syndrome), code);
   };
   record.vendor = parse_code("--vendor", *options.vendor, UINT32_MAX, is_known);
   if (record.wc_status) {
-    return print({record}, options);
+    return explain_records({record}, options);
   }
   std::vector<Record> pairs;
   for (const diag::VendorInfo& info : diag::kVendorCodes) {
@@ -122,19 +127,11 @@ int explain_codes(const ExplainOptions& options) {
             {"Give --syndrome or --status too: they tell more than the vendor code does."}}});
     return kFound;
   }
-  return print(pairs.empty() ? std::vector{record} : pairs, options);
-}
-
-std::string joined(const std::vector<std::string>& words) {
-  std::string text;
-  for (const std::string& word : words) {
-    text += word + ' ';
-  }
-  return text;
+  return explain_records(pairs.empty() ? std::vector{record} : pairs, options);
 }
 
 int explain_cqe(const ExplainOptions& options) {
-  const mlx5::Cqe cqe = parse("--cqe", joined(options.cqe), explain::parse_cqe);
+  const mlx5::Cqe cqe = parse("--cqe", join(options.cqe, " "), explain::parse_cqe);
   if (!cqe.is_error()) {
     const std::string text = diag::cqe_text(cqe) + ": this is no error";
     options.json ? note(text) : write_out(text + "\n");
@@ -142,11 +139,11 @@ int explain_cqe(const ExplainOptions& options) {
   }
   Record record;
   take_cqe(record, cqe);
-  return print({record}, options);
+  return explain_records({record}, options);
 }
 
 int explain_wqe(const ExplainOptions& options) {
-  const std::vector<std::byte> bytes = parse("--wqe", joined(options.wqe), explain::parse_hex);
+  const std::vector<std::byte> bytes = parse("--wqe", join(options.wqe, " "), explain::parse_hex);
   if (bytes.size() < mlx5::kSegmentSize) {
     throw Failure(fmt::format("--wqe: got {} bytes; the control segment alone has 16", bytes.size()),
                   kBadUsage);
@@ -155,7 +152,7 @@ int explain_wqe(const ExplainOptions& options) {
   const diag::SendWqe wqe =
       diag::decode_send_wqe({.bytes = bytes,
                              .qp_type = options.qp_type == "rc" ? diag::QpType::kRc : datagram,
-                             .link = options.link == "roce" ? diag::Link::kRoce : diag::Link::kInfiniBand},
+                             .link = link_of(options)},
                             0);
   const mlx5::ControlSegment& control = wqe.control;
   write_out(options.json

@@ -8,6 +8,7 @@
 #include "tool/environment.h"
 #include "tool/failure.h"
 #include "tool/terminal.h"
+#include "tool/words.h"
 
 namespace belfry::tool {
 

@@ -4,7 +4,7 @@
 #include <array>
 #include <sstream>
 
-#include "tool/environment.h"
+#include "tool/words.h"
 
 namespace belfry::tool {
 namespace {

@@ -11,7 +11,7 @@ enum class Verdict { kOk, kHint, kWarning, kFailure };
 
 struct Finding {
   Verdict verdict;
-  std::string check;    // ucx, module, settings, device, port, gid, memlock, iommu, acs or selftest
+  std::string check;    // ucx, settings, device, port, gid, memlock, iommu, acs or selftest
   std::string subject;  // such as mlx5_0:1; empty for the host as a whole
   std::string text;
   std::string fix{};

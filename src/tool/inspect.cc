@@ -5,9 +5,9 @@
 #include <algorithm>
 #include <utility>
 
-#include "tool/adapters.h"
-#include "tool/environment.h"
+#include "tool/files.h"
 #include "tool/terminal.h"
+#include "tool/words.h"
 #include "transport/control/client.h"
 
 namespace belfry::tool {

@@ -5,8 +5,10 @@
 #include <fstream>
 
 #include "tool/environment.h"
+#include "tool/files.h"
 #include "tool/terminal.h"
 #include "tool/version.h"
+#include "tool/words.h"
 
 namespace belfry::tool {
 namespace {

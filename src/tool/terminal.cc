@@ -7,13 +7,10 @@
 
 namespace belfry::tool {
 
-bool takes_colour(FILE* stream) {
-  return isatty(fileno(stream)) && variable("NO_COLOR").empty() && variable("TERM") != "dumb";
-}
-
 std::string styled(FILE* stream, Style style, std::string_view text) {
-  return takes_colour(stream) ? fmt::format("\033[{}m{}\033[0m", static_cast<int>(style), text)
-                              : std::string(text);
+  const bool takes_colour =
+      isatty(fileno(stream)) && variable("NO_COLOR").empty() && variable("TERM") != "dumb";
+  return takes_colour ? fmt::format("\033[{}m{}\033[0m", static_cast<int>(style), text) : std::string(text);
 }
 
 void note(std::string_view text) { std::fputs(fmt::format("belfry: {}\n", printable(text)).c_str(), stderr); }

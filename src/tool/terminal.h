@@ -11,10 +11,7 @@ namespace belfry::tool {
 
 enum class Style { kBold = 1, kRed = 31, kGreen = 32, kYellow = 33 };
 
-// True on a terminal, unless NO_COLOR is set or TERM is dumb.
-bool takes_colour(FILE* stream);
-
-// The text, styled if the stream takes colour.
+// The text, styled on a terminal unless NO_COLOR is set or TERM is dumb.
 std::string styled(FILE* stream, Style style, std::string_view text);
 
 // Made safe for a terminal, and never cut short.

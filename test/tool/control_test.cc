@@ -3,8 +3,8 @@
 
 #include <fstream>
 
-#include "tool/adapters.h"
 #include "tool/child.h"
+#include "tool/files.h"
 #include "transport/control/client.h"
 
 namespace belfry::control {

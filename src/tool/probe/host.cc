@@ -7,8 +7,9 @@
 #include <cstring>
 
 #include "tool/adapters.h"
-#include "tool/environment.h"
+#include "tool/files.h"
 #include "tool/job_settings.h"
+#include "tool/words.h"
 #include "verbs/port.h"
 
 namespace belfry::tool {

@@ -111,8 +111,8 @@ void Loopback::open_interface(Side& side, const std::string& transport, const st
   open_into(config, "reading the settings", [&](auto* out) {
     return uct_md_iface_config_read(md_.get(), transport.c_str(), nullptr, nullptr, out);
   });
-  if (transport.starts_with(
-          "ud")) {  // it is tested with a dead peer, and by default waits half a minute for one
+  // UD is tested with a dead peer, and by default waits half a minute for one.
+  if (transport.starts_with("ud")) {
     require(uct_config_modify(config.get(), "UD_TIMEOUT", "1s"), "shortening the timeout");
   }
   uct_iface_params_t parameters{};

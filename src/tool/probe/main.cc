@@ -5,11 +5,11 @@
 
 #include <algorithm>
 
-#include "tool/environment.h"
 #include "tool/failure.h"
 #include "tool/probe/host.h"
 #include "tool/probe/self_test.h"
 #include "tool/version.h"
+#include "tool/words.h"
 
 namespace belfry::tool {
 namespace {
