@@ -11,8 +11,7 @@ namespace {
 
 constexpr std::string_view kCheckIommu =
     "the kernel log for IOMMU (DMAR, AMD-Vi) faults, which booting with iommu=pt often cures; for GPU "
-    "memory, "
-    "that PCIe ACS is off and the GPUDirect module is loaded";
+    "memory, that PCIe ACS is off and the GPUDirect module is loaded";
 
 std::string path_check(const Situation& situation) {
   const std::string roce = fmt::format(

@@ -47,16 +47,6 @@ bool Limiter::admit(const Cause& cause, const Process& peer, Time now) {
   return false;
 }
 
-std::optional<Limiter::Time> Limiter::next_summary() const {
-  std::optional<Time> next;
-  for (const Storm& storm : storms_) {
-    if (!storm.unreported.empty()) {
-      next = std::min(next.value_or(Time::max()), storm.deadline());
-    }
-  }
-  return next;
-}
-
 std::vector<Summary> Limiter::take_summary(Time now) {
   std::vector<Summary> summaries;
   for (Storm& storm : storms_) {
@@ -97,7 +87,7 @@ Summary Limiter::summarise(const Storm& storm) {
   if (rest != 0) {
     line += fmt::format(", {} with {}", rest, counted(entries.size() - named, "other peer"));
   }
-  return {.cause = storm.cause, .count = count, .line = std::move(line)};
+  return {.cause = storm.cause, .line = std::move(line)};
 }
 
 }  // namespace belfry::diag

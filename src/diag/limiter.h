@@ -18,7 +18,6 @@ namespace belfry::diag {
 
 struct Summary {
   Cause cause;  // classify(cause) gives the line's level
-  uint64_t count = 0;
   std::string line;
 };
 
@@ -34,14 +33,9 @@ class Limiter {
   // Whether to print this failure in full. If not, it is counted towards a summary.
   bool admit(const Cause& cause, const Process& peer, Time now);
 
-  // When take_summary next has something to say. Nothing while all failures are accounted for.
-  std::optional<Time> next_summary() const;
-
   // One line for each cause whose counts are due. They come ever more rarely while a storm lasts.
+  // Time::max() takes all that are owed, for when the process is about to end.
   std::vector<Summary> take_summary(Time now);
-
-  // The same without waiting, for when the process is about to end.
-  std::vector<Summary> take_final_summary() { return take_summary(Time::max()); }
 
  private:
   struct Tally {

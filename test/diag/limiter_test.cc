@@ -41,10 +41,10 @@ void expect_quiet_and_complete(Limiter::Time gap, uint32_t peers) {
     }
     print(limiter.take_summary(gap * i));
   }
-  print(limiter.take_final_summary());
+  print(limiter.take_summary(Limiter::Time::max()));
   EXPECT_LE(lines, 60U);
   EXPECT_EQ(told, 1000U);
-  EXPECT_FALSE(limiter.next_summary());
+  EXPECT_TRUE(limiter.take_summary(Limiter::Time::max()).empty());
 }
 
 TEST(Limiter, AThousandFailuresTakeSixtyLinesAtAnyPace) {
@@ -63,7 +63,6 @@ TEST(Limiter, CountsComeSoonAndTheWorstPeerFirst) {
     EXPECT_EQ(limiter.admit(kTimeout, i == 5 ? Process{"a", 1} : Process{"b", 2, 7}, seconds(5)), i < 3);
   }
   EXPECT_TRUE(limiter.take_summary(seconds(5)).empty());
-  EXPECT_LE(limiter.next_summary().value(), seconds(6));
   EXPECT_EQ(limiter.take_summary(seconds(6)).at(0).line,
             "Transport retry count exceeded (syndrome 0x15/0x81): 7 more failures, 10 in all; by peer: "
             "6 with b pid 2 rank 7, 1 with a pid 1");

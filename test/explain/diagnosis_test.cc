@@ -131,7 +131,7 @@ TEST(OwnReports, SummariesCountInFull) {
     report.peer = {host, 1};
     log += limiter.admit(report.cause, *report.peer, {}) ? joined(report_lines(report, false)) : "";
   }
-  log += limiter.take_final_summary().at(0).line;
+  log += limiter.take_summary(diag::Limiter::Time::max()).at(0).line;
   EXPECT_TRUE(holds(diagnose(log), "900 of 1000 timeouts are towards node7"));
 }
 
