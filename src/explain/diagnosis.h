@@ -47,7 +47,7 @@ class Diagnosis {
   uint64_t ungrouped_ = 0;  // errors of yet more kinds, past the limit
 };
 
-// "LID 19352", "node7 pid 4242", or nothing.
+// "node7", "192.0.2.1", "LID 19352", "GID fe80::1", or nothing.
 std::string peer_name(const Record& record);
 
 struct Paragraph {
