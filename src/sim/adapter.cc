@@ -16,6 +16,18 @@ constexpr auto kRollCallPeriod = 10ms;
 constexpr auto kReplayedStep = 20us;
 constexpr unsigned kPacketsPerTurn = 32;
 
+// The doorbell holds a CQ's number and repeats its record; anything else arms nothing. It may have
+// overwritten those of other CQs, so all records are read.
+void arm_cqs(const Context& context, uint64_t doorbell) {
+  const uint32_t handle = static_cast<uint32_t>(doorbell) - kFirstCqn;
+  const CompletionQueue* named = context.cqs.find(handle);
+  if (named != nullptr ? named->arm_request() == doorbell >> 32 : context.cqs.was_issued(handle)) {
+    for (CompletionQueue* cq : context.armable) {
+      cq->read_arm_record();
+    }
+  }
+}
+
 }  // namespace
 
 Adapter::Adapter(const Settings& settings, Fabric& fabric, Lock& lock)
@@ -64,16 +76,14 @@ bool Adapter::poll_doorbells(bool thorough) {
   }
   bool armed = false;
   for (const Context* context : contexts) {
-    for (DoorbellRegister* doorbell : context->doorbells.registers()) {
-      if (!settings.strict && doorbell->needs_poll()) {
-        doorbell->poll(network, thorough, rung_);
+    for (const auto& page : context->doorbells) {
+      if (!settings.strict && page->needs_poll()) {
+        page->poll(network, thorough, rung_);
       }
     }
-    if (context->doorbells.take_arm_doorbell()) {
+    if (const uint64_t doorbell = context->armable.empty() ? 0 : context->arm_page->take_arm_doorbell()) {
+      arm_cqs(*context, doorbell);
       armed = true;
-      for (CompletionQueue* cq : context->armable) {
-        cq->read_arm_record();
-      }
     }
   }
   const bool rang = !rung_.empty();

@@ -30,7 +30,7 @@ class CompletionQueue {
   CompletionQueue(const Host& host, const Shape& shape, std::shared_ptr<EventQueue> channel);
 
   uint32_t entry_size() const { return entry_size_; }
-  bool has_channel() const { return channel_ != nullptr; }
+  uint32_t arm_request() const { return arm_record_.load(); }
 
   // False if it would overrun the queue.
   bool write(const Completion& completion);

@@ -18,11 +18,18 @@ class Handles {
     return next_++;
   }
 
-  T& at(uint32_t handle) {
+  T* find(uint32_t handle) const {
     const auto found = objects_.find(handle);
-    require(found != objects_.end());
-    return *found->second;
+    return found == objects_.end() ? nullptr : found->second.get();
   }
+
+  T& at(uint32_t handle) const {
+    T* object = find(handle);
+    require(object != nullptr);
+    return *object;
+  }
+
+  bool was_issued(uint32_t handle) const { return handle < next_; }
 
   std::unique_ptr<T> remove(uint32_t handle) {
     require(at(handle).users == 0, EBUSY);
@@ -38,6 +45,9 @@ class Handles {
   uint32_t next_ = 0;
 };
 
+// A CQ's number is this far above its handle, so that an arm doorbell is never all zeros.
+inline constexpr uint32_t kFirstCqn = 1;
+
 struct AddressHandle {
   Use<ProtectionDomain> domain;
   Tally live{counters.live_ahs};
@@ -52,6 +62,7 @@ struct Context {
   bool devx;
   bool dead = false;                                      // after a fatal device event
   std::map<int, std::shared_ptr<EventQueue>> channels{};  // by the program's descriptor
+  const DoorbellPage* arm_page = nullptr;                 // libmlx5 puts all CQs on one
   std::vector<CompletionQueue*> armable{};
   Handles<ProtectionDomain> domains{};
   Handles<MemoryRegion> regions{};

@@ -67,7 +67,7 @@ constexpr Field kPort{kPath + 296, 8};
 
 class Mailbox {
  public:
-  Mailbox(void* bytes, size_t size) : bytes_(static_cast<uint8_t*>(bytes), size) {}
+  explicit Mailbox(std::span<uint8_t> bytes) : bytes_(bytes) {}
 
   uint32_t get(Field field) const {
     uint32_t value = 0;
@@ -89,32 +89,9 @@ class Mailbox {
     return bytes_[bit / 8];
   }
 
-  void clear() const { std::fill(bytes_.begin(), bytes_.end(), 0); }
-
  private:
   std::span<uint8_t> bytes_;
 };
-
-ib_uverbs_attr& attribute(ib_uverbs_ioctl_hdr& request, uint16_t id) {
-  const std::span attributes(&request.attrs[0], request.num_attrs);
-  const auto found =
-      std::find_if(attributes.begin(), attributes.end(), [id](const auto& one) { return one.attr_id == id; });
-  require(found != attributes.end());
-  return *found;
-}
-
-Mailbox input(ib_uverbs_ioctl_hdr& request, uint16_t id) {
-  ib_uverbs_attr& found = attribute(request, id);
-  return {found.len <= sizeof(found.data) ? &found.data : at_address<void>(found.data), found.len};
-}
-
-Mailbox output(ib_uverbs_ioctl_hdr& request, uint16_t id) {
-  ib_uverbs_attr& found = attribute(request, id);
-  found.flags |= UVERBS_ATTR_F_VALID_OUTPUT;
-  const Mailbox mailbox(at_address<void>(found.data), found.len);
-  mailbox.clear();
-  return mailbox;
-}
 
 void query_capabilities(const Host& host, const Mailbox& in, const Mailbox& out) {
   if (in.get(kOpcode) == kQueryLag) {
@@ -205,38 +182,32 @@ void describe_peer(const QueuePair& qp, const Mailbox& in, const Mailbox& out) {
   }
 }
 
-constexpr uint32_t method(uint32_t object, uint32_t number) { return object << 16 | number; }
-
 }  // namespace
 
-void execute_devx(Adapter& adapter, Context& context, ib_uverbs_ioctl_hdr& request) {
-  const auto qp = [&](uint16_t id) -> QueuePair& { return context.qps.at(attribute(request, id).data); };
-  switch (method(request.object_id, request.method_id)) {
-    case method(MLX5_IB_OBJECT_DEVX, MLX5_IB_METHOD_DEVX_OTHER):
-      return query_capabilities(adapter.host, input(request, MLX5_IB_ATTR_DEVX_OTHER_CMD_IN),
-                                output(request, MLX5_IB_ATTR_DEVX_OTHER_CMD_OUT));
-    case method(MLX5_IB_OBJECT_DEVX_OBJ, MLX5_IB_METHOD_DEVX_OBJ_MODIFY):
-      output(request, MLX5_IB_ATTR_DEVX_OBJ_MODIFY_CMD_OUT);
+void execute_devx(Adapter& adapter, Context& context, const Ioctl& call) {
+  const auto qp = [&](uint16_t id) -> QueuePair& { return context.qps.at(call.word(id)); };
+  const auto input = [&](uint16_t id) { return Mailbox(call.input(id)); };
+  const auto output = [&](uint16_t id) { return Mailbox(call.output(id)); };
+  switch (call.method()) {
+    case Ioctl::method(MLX5_IB_OBJECT_DEVX, MLX5_IB_METHOD_DEVX_OTHER):
+      return query_capabilities(adapter.host, input(MLX5_IB_ATTR_DEVX_OTHER_CMD_IN),
+                                output(MLX5_IB_ATTR_DEVX_OTHER_CMD_OUT));
+    case Ioctl::method(MLX5_IB_OBJECT_DEVX_OBJ, MLX5_IB_METHOD_DEVX_OBJ_MODIFY):
+      output(MLX5_IB_ATTR_DEVX_OBJ_MODIFY_CMD_OUT);
       return modify(adapter, qp(MLX5_IB_ATTR_DEVX_OBJ_MODIFY_HANDLE),
-                    input(request, MLX5_IB_ATTR_DEVX_OBJ_MODIFY_CMD_IN));
-    case method(MLX5_IB_OBJECT_DEVX_OBJ, MLX5_IB_METHOD_DEVX_OBJ_QUERY):
-      return describe_peer(qp(MLX5_IB_ATTR_DEVX_OBJ_QUERY_HANDLE),
-                           input(request, MLX5_IB_ATTR_DEVX_OBJ_QUERY_CMD_IN),
-                           output(request, MLX5_IB_ATTR_DEVX_OBJ_QUERY_CMD_OUT));
+                    input(MLX5_IB_ATTR_DEVX_OBJ_MODIFY_CMD_IN));
+    case Ioctl::method(MLX5_IB_OBJECT_DEVX_OBJ, MLX5_IB_METHOD_DEVX_OBJ_QUERY):
+      return describe_peer(qp(MLX5_IB_ATTR_DEVX_OBJ_QUERY_HANDLE), input(MLX5_IB_ATTR_DEVX_OBJ_QUERY_CMD_IN),
+                           output(MLX5_IB_ATTR_DEVX_OBJ_QUERY_CMD_OUT));
     // UCX asks for the rest before it trusts DEVX, and uses them only with DEVX objects.
-    case method(MLX5_IB_OBJECT_DEVX, MLX5_IB_METHOD_DEVX_QUERY_UAR):
-      output(request, MLX5_IB_ATTR_DEVX_QUERY_UAR_DEV_IDX);
+    case Ioctl::method(MLX5_IB_OBJECT_DEVX_UMEM, MLX5_IB_METHOD_DEVX_UMEM_REG):
+      output(MLX5_IB_ATTR_DEVX_UMEM_REG_OUT_ID);
       return;
-    case method(MLX5_IB_OBJECT_DEVX_UMEM, MLX5_IB_METHOD_DEVX_UMEM_REG):
-      output(request, MLX5_IB_ATTR_DEVX_UMEM_REG_OUT_ID);
+    case Ioctl::method(MLX5_IB_OBJECT_DEVX_UMEM, MLX5_IB_METHOD_DEVX_UMEM_DEREG):
       return;
-    case method(MLX5_IB_OBJECT_DEVX_UMEM, MLX5_IB_METHOD_DEVX_UMEM_DEREG):
+    case Ioctl::method(MLX5_IB_OBJECT_DEVX_ASYNC_EVENT_FD, MLX5_IB_METHOD_DEVX_ASYNC_EVENT_FD_ALLOC):
+      call.word(MLX5_IB_ATTR_DEVX_ASYNC_EVENT_FD_ALLOC_HANDLE) = checked(eventfd(0, EFD_CLOEXEC), "eventfd");
       return;
-    case method(MLX5_IB_OBJECT_DEVX_ASYNC_EVENT_FD, MLX5_IB_METHOD_DEVX_ASYNC_EVENT_FD_ALLOC): {
-      ib_uverbs_attr& handle = attribute(request, MLX5_IB_ATTR_DEVX_ASYNC_EVENT_FD_ALLOC_HANDLE);
-      handle.data_s64 = checked(eventfd(0, EFD_CLOEXEC), "eventfd");
-      return;
-    }
     default:
       require(false, ENOTTY);
   }

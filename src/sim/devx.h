@@ -2,12 +2,11 @@
 // atomics and short address vectors. It creates no objects; having it, UCX also changes QP states through it.
 #pragma once
 
-#include <rdma/rdma_user_ioctl_cmds.h>
-
 #include "sim/adapter.h"
+#include "sim/ioctl.h"
 
 namespace belfry::sim {
 
-void execute_devx(Adapter& adapter, Context& context, ib_uverbs_ioctl_hdr& request);
+void execute_devx(Adapter& adapter, Context& context, const Ioctl& call);
 
 }  // namespace belfry::sim

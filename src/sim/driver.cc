@@ -1,11 +1,14 @@
 #include "sim/driver.h"
 
 #include <rdma/mlx5-abi.h>
+#include <rdma/mlx5_user_ioctl_cmds.h>
+#include <rdma/mlx5_user_ioctl_verbs.h>
+
+#include "sim/devx.h"
 
 namespace belfry::sim {
 namespace {
 
-constexpr uint32_t kMaxStaticRegisters = 512;
 constexpr uint32_t kQpTableSize = 1U << 17;
 
 bool releases(int command) {
@@ -17,6 +20,17 @@ bool releases(int command) {
 void allocate_domain(const Call& call) {
   const uint32_t handle = call.context.domains.add(std::make_unique<ProtectionDomain>());
   call.command.respond(handle, mlx5_ib_alloc_pd_resp{.pdn = handle + 1});
+}
+
+// A host that cannot combine writes has only uncached pages.
+void allocate_doorbell_page(const Host& host, Context& context, const Ioctl& call) {
+  const bool blueflame = call.word(MLX5_IB_ATTR_UAR_OBJ_ALLOC_TYPE) == MLX5_IB_UAPI_UAR_ALLOC_TYPE_BF;
+  require(host.blueflame || !blueflame, EOPNOTSUPP);
+  const uint32_t number = context.doorbells.allocate(blueflame);
+  call.word(MLX5_IB_ATTR_UAR_OBJ_ALLOC_HANDLE) = number;
+  call.respond<uint32_t>(MLX5_IB_ATTR_UAR_OBJ_ALLOC_PAGE_ID, number);
+  call.respond<uint64_t>(MLX5_IB_ATTR_UAR_OBJ_ALLOC_MMAP_OFFSET, number * page_size());
+  call.respond<uint32_t>(MLX5_IB_ATTR_UAR_OBJ_ALLOC_MMAP_LENGTH, page_size());
 }
 
 void dispatch(const Call& call) {
@@ -114,19 +128,31 @@ int DeviceFile::execute(Command& command) {
   return -1;
 }
 
-// Registers are given out in the older way, which needs no ioctl.
+// ENOTTY sends libibverbs to the write() interface.
+void DeviceFile::control(const Ioctl& call) {
+  require(context_ != nullptr, ENOTTY);
+  switch (call.method()) {
+    case Ioctl::method(MLX5_IB_OBJECT_UAR, MLX5_IB_METHOD_UAR_OBJ_ALLOC):
+      return allocate_doorbell_page(adapter_.host, *context_, call);
+    case Ioctl::method(MLX5_IB_OBJECT_UAR, MLX5_IB_METHOD_UAR_OBJ_DESTROY):
+      return;
+    default:
+      require(context_->devx, ENOTTY);
+      execute_devx(adapter_, *context_, call);
+  }
+}
+
+// The response lists no doorbell register, so libmlx5 asks for each page that it needs.
 void DeviceFile::open_context(Command& command) {
   require(context_ == nullptr);
   const Host& host = adapter_.host;
   const auto request = command.driver_request<mlx5_ib_alloc_ucontext_req_v2>();
-  const uint32_t registers = (request.total_num_bfregs + 1) / kRegistersPerPage * kRegistersPerPage;
-  require(registers != 0 && registers <= kMaxStaticRegisters && request.num_low_latency_bfregs < registers);
 
   File async_reader;
   adapter_.contexts.reserve(adapter_.contexts.size() + 1);
   std::unique_ptr<Context> context(
       new Context{.device = device_,
-                  .doorbells = DoorbellPages(fd_, registers, request.num_low_latency_bfregs, host.blueflame),
+                  .doorbells = DoorbellPages(fd_),
                   .async_events = EventQueue(EventQueue::Kind::kAsync, async_reader),
                   .devx = (request.flags & MLX5_IB_ALLOC_UCTX_DEVX) != 0});
   adapter_.contexts.push_back(context.get());
@@ -135,7 +161,6 @@ void DeviceFile::open_context(Command& command) {
   mlx5_ib_alloc_ucontext_resp response{};
   response.qp_tab_size = kQpTableSize;
   response.bf_reg_size = host.blueflame ? 2 * kBlueFlameBuffer : 0;
-  response.tot_bfregs = registers;
   response.cache_line_size = 64;
   response.max_sq_desc_sz = kMaxSendWqeSize;
   response.max_rq_desc_sz = kMaxWqeSize;
@@ -146,7 +171,6 @@ void DeviceFile::open_context(Command& command) {
   response.response_length = sizeof(response);
   response.cqe_version = 1;
   response.cmds_supp_uhw = MLX5_USER_CMDS_SUPP_UHW_QUERY_DEVICE | MLX5_USER_CMDS_SUPP_UHW_CREATE_AH;
-  response.num_dyn_bfregs = DoorbellPages::kDynamicRegisters;
   ib_uverbs_get_context_resp core{};
   core.async_fd = async_reader.release();
   core.num_comp_vectors = kCompletionVectors;

@@ -4,6 +4,7 @@
 
 #include "sim/adapter.h"
 #include "sim/command.h"
+#include "sim/ioctl.h"
 
 namespace belfry::sim {
 
@@ -26,6 +27,7 @@ class DeviceFile {
 
   // Returns the descriptor of a new completion channel, or -1.
   int execute(Command& command);
+  void control(const Ioctl& call);
 
   Context* context() const { return context_.get(); }
 

@@ -8,7 +8,7 @@ namespace belfry::sim {
 namespace {
 
 constexpr uint32_t kKnownFlags = MLX5_QP_FLAG_SIGNATURE | MLX5_QP_FLAG_SCATTER_CQE |
-                                 MLX5_QP_FLAG_BFREG_INDEX | MLX5_QP_FLAG_TYPE_DCT | MLX5_QP_FLAG_TYPE_DCI |
+                                 MLX5_QP_FLAG_UAR_PAGE_INDEX | MLX5_QP_FLAG_TYPE_DCT | MLX5_QP_FLAG_TYPE_DCI |
                                  MLX5_QP_FLAG_ALLOW_SCATTER_CQE;
 
 // The plain request is the extended one's start, after a response address.
@@ -93,23 +93,20 @@ size_t count_qps(const Adapter& adapter, unsigned device) {
   return count;
 }
 
-// Returns the register's index, if the kernel chose it.
-uint32_t plug_qp(const Call& call, QueuePair& qp, const mlx5_ib_create_qp& driver) {
-  uint32_t index = 0;
-  if (qp.type != QpType::kDct) {
-    DoorbellPages& pages = call.context.doorbells;
-    DoorbellRegister& doorbell = (driver.flags & MLX5_QP_FLAG_BFREG_INDEX) != 0
-                                     ? pages.dynamic(driver.bfreg_index)
-                                     : pages.choose_static(index);
-    if (qp.sends.blocks != 0) {
-      doorbell.add(qp);
-      if (call.adapter.strict) {
-        call.adapter.strict->watch(qp);
-      }
-    }
-    qp.qpn = call.adapter.network.add_qp(qp);
+// A DCT sends nothing, and gets its number in RTR.
+void plug_qp(const Call& call, QueuePair& qp, const mlx5_ib_create_qp& driver) {
+  if (qp.type == QpType::kDct) {
+    return;
   }
-  return index;
+  require((driver.flags & MLX5_QP_FLAG_UAR_PAGE_INDEX) != 0);
+  DoorbellPage& page = call.context.doorbells.at(driver.bfreg_index);
+  if (qp.sends.blocks != 0) {
+    page.add(qp);
+    if (call.adapter.strict) {
+      call.adapter.strict->watch(qp);
+    }
+  }
+  qp.qpn = call.adapter.network.add_qp(qp);
 }
 
 }  // namespace
@@ -121,17 +118,16 @@ void create_qp(const Call& call) {
           EOPNOTSUPP);
   require(count_qps(call.adapter, call.context.device) < call.adapter.host.max_qps, ENOMEM);
 
-  ib_uverbs_ex_create_qp_resp response{};
-  mlx5_ib_create_qp_resp driver_response{};
   const uint32_t handle = call.context.qps.add(make_qp(call, request, driver));
   QueuePair& qp = call.context.qps.at(handle);
   try {
-    driver_response.bfreg_index = plug_qp(call, qp, driver);
+    plug_qp(call, qp, driver);
   } catch (const std::exception&) {
     unplug_qp(call.adapter, qp);
     call.context.qps.remove(handle);
     throw;
   }
+  ib_uverbs_ex_create_qp_resp response{};
   response.base.qp_handle = handle;
   response.base.qpn = qp.qpn;
   response.base.max_send_wr = request.max_send_wr;
@@ -141,9 +137,9 @@ void create_qp(const Call& call) {
   response.base.max_inline_data = request.max_inline_data;
   response.response_length = sizeof(response);
   if (call.command.is_extended()) {
-    call.command.respond(response, driver_response);
+    call.command.respond(response);
   } else {
-    call.command.respond(response.base, driver_response);
+    call.command.respond(response.base);
   }
 }
 

@@ -40,6 +40,8 @@ void create_cq(const Call& call) {
   require(request.cqe <= kMaxCqEntries && request.comp_vector < kCompletionVectors);
   require(driver.cqe_size == sizeof(mlx5::Cqe) || driver.cqe_size == 2 * sizeof(mlx5::Cqe));
   require((request.flags & ~IB_UVERBS_CQ_FLAGS_IGNORE_OVERRUN) == 0 && driver.cqe_comp_en == 0, EOPNOTSUPP);
+  require((driver.flags & MLX5_IB_CREATE_CQ_FLAGS_UAR_PAGE_INDEX) != 0);
+  context.arm_page = &context.doorbells.at(driver.uar_page_index);
   std::shared_ptr<EventQueue> channel;
   if (request.comp_channel >= 0) {
     require(context.channels.contains(request.comp_channel), EBADF);
@@ -60,8 +62,7 @@ void create_cq(const Call& call) {
   if (channel) {
     context.armable.push_back(&context.cqs.at(response.base.cq_handle));
   }
-  // Never 0, so that an arm doorbell is never all zeros.
-  const mlx5_ib_create_cq_resp number{.cqn = response.base.cq_handle % mlx5::kQpnMask + 1, .reserved = 0};
+  const mlx5_ib_create_cq_resp number{.cqn = response.base.cq_handle + kFirstCqn, .reserved = 0};
   if (call.command.is_extended()) {
     call.command.respond(response, number);
   } else {

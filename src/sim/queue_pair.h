@@ -12,7 +12,7 @@
 namespace belfry::sim {
 
 struct Context;
-class DoorbellRegister;
+class DoorbellPage;
 
 // The sending half of a QP.
 struct Requester {
@@ -83,7 +83,7 @@ struct QueuePair {
   uint16_t pkey = 0;
   uint32_t access = 0;
 
-  DoorbellRegister* doorbell = nullptr;
+  DoorbellPage* doorbell = nullptr;
   size_t doorbell_position = 0;
   bool scheduled = false;
 

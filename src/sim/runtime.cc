@@ -7,7 +7,6 @@
 #include <csignal>
 #include <thread>
 
-#include "sim/devx.h"
 #include "sim/idling.h"
 #include "sim/incidents.h"
 #include "sim/sysfs.h"
@@ -145,13 +144,11 @@ void Runtime::execute(int fd, std::span<const std::byte> bytes) {
   }
 }
 
-// ENOTTY sends libibverbs to the write() interface.
 void Runtime::control(int fd, ib_uverbs_ioctl_hdr& request) {
   const std::lock_guard guard(lock_);
-  Context* context = device_file(fd).context();
-  require(context != nullptr && context->devx, ENOTTY);
+  DeviceFile& file = device_file(fd);
   catch_up();
-  execute_devx(*adapter_, *context, request);
+  file.control(Ioctl(request));
 }
 
 void Runtime::close(int fd) {

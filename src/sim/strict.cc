@@ -29,17 +29,17 @@ bool is_written(uint64_t word) { return word != kUnwritten; }
 }  // namespace
 
 void Strict::watch(QueuePair& qp) {
-  const uintptr_t address = qp.context.doorbells.program_address(*qp.doorbell);
-  if (!buffers_.contains(address)) {
-    for (const size_t half : {0, 1}) {
-      const std::span words = qp.doorbell->buffer(half);
+  for (size_t index = 0; index < kBuffersPerPage; ++index) {
+    const uintptr_t address = qp.doorbell->program_address() + kFirstBuffer + index * kBlueFlameBuffer;
+    if (!buffers_.contains(address)) {
+      const std::span words = qp.doorbell->buffer(index);
       std::fill(words.begin(), words.end(), kUnwritten);
-      buffers_[address + half * kBlueFlameBuffer] = {&qp.context, qp.doorbell, words, kUnwritten, {}};
+      buffers_[address] = {&qp.context, qp.doorbell, words, kUnwritten, {}};
+      trap_.watch(address);
     }
-    trap_.watch(address);
+    // A driver that takes over a register cannot know whose turn it is.
+    buffers_[address].had_last_wqe = false;
   }
-  // A driver that takes over a register cannot know whose turn it is.
-  buffers_[address].had_last_wqe = buffers_[address + kBlueFlameBuffer].had_last_wqe = false;
   queues_[qp.send_record.address()] = {&qp, std::vector<Block>(qp.sends.blocks)};
   trap_.watch(qp.send_record.address());
 }
@@ -127,7 +127,7 @@ void Strict::ring(Buffer& buffer) {
   const mlx5::ControlSegment control = control_of(buffer.doorbell);
   Queue* queue = find_queue(buffer.doorbell);
   if (queue == nullptr || queue->qp->doorbell != buffer.owner) {
-    complain(control.qpn(), control.index(), "the doorbell names no QP of this register");
+    complain(control.qpn(), control.index(), "the doorbell names no QP of this page");
     return;
   }
   QueuePair& qp = *queue->qp;
@@ -180,7 +180,7 @@ void Strict::finish(uintptr_t address) {
     for (size_t block = 0; is_whole && queue != nullptr && block < blocks; ++block) {
       is_equal &= !differs(block);
     }
-    const std::string_view complaint = !adapter_.host.blueflame
+    const std::string_view complaint = !buffer.owner->has_blueflame()
                                            ? "a WQE was copied to a register without BlueFlame"
                                        : !is_whole ? "the BlueFlame copy is not the WQE's whole blocks"
                                        : !is_equal ? "the BlueFlame copy differs from the WQE in the ring"

@@ -39,7 +39,7 @@ class Strict final : WriteTrap::Listener {
   // Half a register. It is filled with a pattern, so the words that the program has written stand out.
   struct Buffer {
     const Context* context;
-    const DoorbellRegister* owner;
+    const DoorbellPage* owner;
     std::span<uint64_t> words;  // in our own mapping
     uint64_t doorbell;
     std::thread::id writer;

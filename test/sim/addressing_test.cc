@@ -131,6 +131,35 @@ TEST(Hosts, APortDropsPacketsAboveItsMtu) {
   });
 }
 
+TEST(Hosts, WithoutWriteCombiningAllQpsShareOneUncachedRegister) {
+  isolated({{"HOST", "blueflame=off"}}, [] {
+    const Device device;
+    const auto register_of = [](const Qp& qp) {
+      mlx5dv_qp raw{};
+      mlx5dv_obj objects{};
+      objects.qp = {qp.qp.get(), &raw};
+      EXPECT_EQ(mlx5dv_init_obj(&objects, MLX5DV_OBJ_QP), 0);
+      return std::pair(raw.bf.reg, raw.bf.size);
+    };
+    const Pair pair(device);
+    EXPECT_EQ(register_of(pair.a), std::pair(register_of(pair.b).first, 0U));
+    EXPECT_EQ(write_between(device, {}, {}), IBV_WC_SUCCESS);
+
+    // Before version 60 libmlx5 asks for a BlueFlame page all the same.
+    ibv_td_init_attr thread{};
+    const Owned<ibv_td> td(ibv_alloc_td(device.context.get(), &thread), ibv_dealloc_td);
+    if (!td) {
+      EXPECT_EQ(errno, EOPNOTSUPP);
+      return;
+    }
+    ibv_parent_domain_init_attr parent{};
+    parent.pd = device.pd.get();
+    parent.td = td.get();
+    const auto pd = own(ibv_alloc_parent_domain(device.context.get(), &parent), ibv_dealloc_pd);
+    EXPECT_EQ(register_of(Qp(device, {.pd = pd.get()})), register_of(pair.a));
+  });
+}
+
 TEST(Hosts, CanBeSetUpWrong) {
   isolated({{"HOST", "devices=2,state=active+down,max-qps=2,atomics=none,blueflame=off,part=4113"}}, [] {
     const Device first(0);

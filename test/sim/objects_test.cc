@@ -216,6 +216,22 @@ TEST_F(Channel, EachArmGivesOneEvent) {
   }
 }
 
+TEST_F(Channel, AnArmDoorbellMustNameItsCqAndRepeatTheRecord) {
+  mlx5dv_cq raw{};
+  mlx5dv_obj objects{};
+  objects.cq = {sends.cq.get(), &raw};
+  ASSERT_EQ(mlx5dv_init_obj(&objects, MLX5DV_OBJ_CQ), 0);
+  const auto arm = [&](uint64_t request, uint32_t cqn) {
+    raw.dbrec[1] = 0;
+    static_cast<volatile uint64_t*>(raw.cq_uar)[4] = htobe64(request << 32 | cqn);
+    return take_events();
+  };
+  write_once(pair.a);
+  EXPECT_EQ(arm(0, htobe32(raw.cqn)), 0);
+  EXPECT_EQ(arm(1, raw.cqn), 0);
+  EXPECT_EQ(arm(0, raw.cqn), 1);
+}
+
 TEST_F(Channel, AnArmBehindUnreadEntriesFiresAtOnce) {
   write_once(pair.a);
   EXPECT_EQ(take_events(), 0);

@@ -162,7 +162,7 @@ TEST(Processes, AForkedChildIsRefusedAndTheParentUnharmed) {
   step();
   isolated({}, [&] {
     EXPECT_EQ(ibv_destroy_qp(remote.qp.qp.get()), EBADF);
-    close(remote.device.context->cmd_fd);
+    EXPECT_EQ(ibv_close_device(remote.device.context.get()), 0);
   });
   EXPECT_EQ(std::system("true"), 0);
   EXPECT_EQ(remote.qp.cq().next().status, IBV_WC_SUCCESS);
