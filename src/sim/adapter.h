@@ -1,7 +1,7 @@
 // This process's share of the simulated adapters. It touches only this process's memory, and talks to the
 // other processes' shares in packets. The caller holds the adapter's lock (see runtime.h).
 //
-// adapter.cc steps it, requester.cc and responder.cc are the two ends of the transport, completions.cc writes
+// adapter.cc steps it, requester.h and responder.h are the two ends of the transport, completions.cc writes
 // CQEs and breaks QPs, and incidents.cc carries out the faults that need no traffic.
 #pragma once
 
@@ -21,7 +21,7 @@ namespace belfry::sim {
 // A CQE that chaos holds back.
 struct LateCompletion {
   QueuePair* qp;
-  CompletionQueue* cq;
+  CompletionQueue* cq;  // null for the "last WQE reached" event, which follows a QP's flushes
   Completion completion;
   std::array<std::byte, 64> payload;
   uint64_t due;

@@ -30,16 +30,14 @@ void write_now(Adapter& adapter, QueuePair& qp, CompletionQueue& cq, const Compl
 }
 
 // CQEs keep their order within a QP, and only there.
-void hold_back(Adapter& adapter, QueuePair& qp, CompletionQueue& cq, const Completion& completion) {
+LateCompletion& hold_back(Adapter& adapter, QueuePair& qp, CompletionQueue* cq) {
   uint64_t due = adapter.steps + adapter.chaos.delay();
   auto& waiting = adapter.late_completions;
   const auto same_qp = [&](const LateCompletion& late) { return late.qp == &qp; };
   if (const auto last = std::find_if(waiting.rbegin(), waiting.rend(), same_qp); last != waiting.rend()) {
     due = std::max(due, last->due);
   }
-  LateCompletion& late = waiting.emplace_back(LateCompletion{&qp, &cq, completion, {}, due});
-  std::copy(completion.payload.begin(), completion.payload.end(), late.payload.begin());
-  late.completion.payload = std::span(late.payload).first(completion.payload.size());
+  return waiting.emplace_back(LateCompletion{&qp, cq, {}, {}, due});
 }
 
 template <typename Predicate>
@@ -48,7 +46,11 @@ void release_if(Adapter& adapter, Predicate is_released) {
     if (!is_released(late)) {
       return false;
     }
-    write_now(adapter, *late.qp, *late.cq, late.completion);
+    if (late.cq != nullptr) {
+      write_now(adapter, *late.qp, *late.cq, late.completion);
+    } else {
+      post_event(*late.qp, IBV_EVENT_QP_LAST_WQE_REACHED);
+    }
     return true;
   });
 }
@@ -88,7 +90,10 @@ void scatter_into(Adapter& adapter, const QueuePair& qp, Completion& completion,
 
 void complete(Adapter& adapter, QueuePair& qp, CompletionQueue& cq, const Completion& completion) {
   if (adapter.chaos) {
-    hold_back(adapter, qp, cq, completion);
+    LateCompletion& late = hold_back(adapter, qp, &cq);
+    std::copy(completion.payload.begin(), completion.payload.end(), late.payload.begin());
+    late.completion = completion;
+    late.completion.payload = std::span(late.payload).first(completion.payload.size());
   } else {
     write_now(adapter, qp, cq, completion);
   }
@@ -163,8 +168,11 @@ void enter_error_state(Adapter& adapter, QueuePair& qp) {
     flush_receives(adapter, qp);
     adapter.flushing_receives.insert(&qp);
   } else if (qp.srq.get() != nullptr && (qp.type == QpType::kRc || qp.type == QpType::kUd)) {
-    release_late_completions(adapter, qp);
-    post_event(qp, IBV_EVENT_QP_LAST_WQE_REACHED);
+    if (adapter.chaos) {
+      hold_back(adapter, qp, nullptr);
+    } else {
+      post_event(qp, IBV_EVENT_QP_LAST_WQE_REACHED);
+    }
   }
 }
 
@@ -184,8 +192,9 @@ bool flush_receives(Adapter& adapter, QueuePair& qp) {
   return count != 0;
 }
 
+// The kernel passes on no event of a DCT.
 void post_event(QueuePair& qp, ibv_event_type type) {
-  if (!qp.context.dead) {
+  if (!qp.context.dead && qp.type != QpType::kDct) {
     qp.context.async_events.post(qp.events, type);
   }
 }
@@ -199,7 +208,7 @@ void fail_users_of_broken_queues(Adapter& adapter) {
   const auto is_broken = [](const auto& queue) { return queue.get() != nullptr && queue->broken; };
   adapter.for_each_qp([&](QueuePair& qp) {
     if (qp.state != IBV_QPS_RESET && qp.state != IBV_QPS_ERR &&
-        (is_broken(qp.send_cq) || is_broken(qp.receive_cq) || is_broken(qp.srq))) {
+        ((qp.type != QpType::kDct && is_broken(qp.send_cq)) || is_broken(qp.receive_cq) || is_broken(qp.srq))) {
       post_event(qp, IBV_EVENT_QP_FATAL);
       enter_error_state(adapter, qp);
     }

@@ -5,7 +5,6 @@
 namespace belfry::sim {
 namespace {
 
-constexpr uint32_t kControlledQkey = 0x80000000;  // asks for the QP's own
 constexpr unsigned kChaosLossOneIn = 100;
 constexpr uint64_t kReorderSteps = 16;
 constexpr std::chrono::milliseconds kPatience{200};

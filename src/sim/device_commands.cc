@@ -132,7 +132,8 @@ void reregister_memory(const Call& call) {
 void check_address(const Port& port, bool global, unsigned source_gid, const Gid* destination) {
   require(global || !port.roce);
   if (global) {
-    require(source_gid < kGidTableSize && port.gids[source_gid].type != GidType::kEmpty);
+    require(source_gid < kGidTableSize);
+    require(port.gids[source_gid].type != GidType::kEmpty, ENODATA);
     require(!port.roce || destination == nullptr ||
             is_ipv4(*destination) == is_ipv4(port.gids[source_gid].gid));
   }

@@ -57,14 +57,22 @@ bool kill_device(Adapter& adapter, const FaultSpec& spec) {
   return killed;
 }
 
+bool is_of_srq(ibv_event_type type) {
+  return type == IBV_EVENT_SRQ_ERR || type == IBV_EVENT_SRQ_LIMIT_REACHED;
+}
+
+bool can_have(const QueuePair& qp, ibv_event_type type) {
+  return is_of_srq(type) ? qp.srq.get() != nullptr : type == IBV_EVENT_CQ_ERR || qp.type != QpType::kDct;
+}
+
 // The oldest QP that works and matches.
-QueuePair* find_victim(Adapter& adapter, const FaultSpec& spec, bool needs_srq) {
+QueuePair* find_victim(Adapter& adapter, const FaultSpec& spec, ibv_event_type type) {
   FaultSpec aim = spec;
   aim.opcodes.reset();  // they chose which WQEs to wait for
   QueuePair* victim = nullptr;
   adapter.for_each_qp([&](QueuePair& qp) {
     const bool works = qp.can_receive() || (spec.qpn && !qp.context.dead);
-    if (victim == nullptr && works && (!needs_srq || qp.srq.get() != nullptr)) {
+    if (victim == nullptr && works && can_have(qp, type)) {
       const Peer* peer = qp.type == QpType::kRc ? adapter.network.owner_of(qp.requester.address.qpn)
                                                 : qp.requester.route.peer;
       victim = adapter.faults.matches(aim, {.qp = &qp, .peer = peer}) ? &qp : nullptr;
@@ -74,16 +82,15 @@ QueuePair* find_victim(Adapter& adapter, const FaultSpec& spec, bool needs_srq) 
 }
 
 bool raise_queue_event(Adapter& adapter, const FaultSpec& spec, ibv_event_type type) {
-  const bool of_srq = type == IBV_EVENT_SRQ_ERR || type == IBV_EVENT_SRQ_LIMIT_REACHED;
-  QueuePair* qp = find_victim(adapter, spec, of_srq);
+  QueuePair* qp = find_victim(adapter, spec, type);
   if (qp == nullptr) {
     return false;
   }
-  if (of_srq) {
+  if (is_of_srq(type)) {
     qp->context.async_events.post(qp->srq->events, type);
     qp->srq->broken |= type == IBV_EVENT_SRQ_ERR;
   } else if (type == IBV_EVENT_CQ_ERR) {
-    break_cq(qp->context, qp->send_cq.get() != nullptr ? *qp->send_cq : *qp->receive_cq);
+    break_cq(qp->context, qp->type == QpType::kDct ? *qp->receive_cq : *qp->send_cq);
   } else {
     post_event(*qp, type);
   }

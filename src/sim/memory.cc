@@ -18,24 +18,34 @@ uint64_t memlock_limit(const Host& host) {
   return host.obeys_rlimit && getrlimit(RLIMIT_MEMLOCK, &limit) == 0 ? limit.rlim_cur : host.memlock;
 }
 
-// Returns the bytes in the pages.
-uint64_t pin(const Host& host, uint64_t address, uint64_t length, bool writable) {
+// The whole pages around a range.
+std::span<std::byte> pages_of(uint64_t address, uint64_t length) {
   const uint64_t page = page_size();
   require(length != 0 && address + length >= address && address + length + page > address);
   const uint64_t first = address / page * page;
-  const uint64_t size = (address + length + page - 1) / page * page - first;
-  const uint64_t limit = memlock_limit(host);
-  require(limit != 0, EPERM);
-  require(size <= limit && counters.pinned_bytes <= limit - size, ENOMEM);
-  const int advice = writable ? MADV_POPULATE_WRITE : MADV_POPULATE_READ;
-  // Kernels before 5.14 refuse this advice even for no pages; there the first access faults them in.
-  require(madvise(at_address(first), size, advice) == 0 || madvise(nullptr, 0, advice) != 0, EFAULT);
-  return size;
+  return {at_address(first), (address + length + page - 1) / page * page - first};
 }
 
+void fault_in(std::span<std::byte> pages, bool writable) {
+  const int advice = writable ? MADV_POPULATE_WRITE : MADV_POPULATE_READ;
+  // Kernels before 5.14 refuse this advice even for no pages; there the first access faults them in.
+  require(madvise(pages.data(), pages.size(), advice) == 0 || madvise(nullptr, 0, advice) != 0, EFAULT);
+}
+
+// Returns the bytes in the pages.
+uint64_t pin(const Host& host, uint64_t address, uint64_t length, bool writable) {
+  const std::span pages = pages_of(address, length);
+  const uint64_t limit = memlock_limit(host);
+  require(limit != 0, EPERM);
+  require(pages.size() <= limit && counters.pinned_bytes <= limit - pages.size(), ENOMEM);
+  fault_in(pages, writable);
+  return pages.size();
+}
+
+bool is_writable(const ib_uverbs_reg_mr& request) { return (request.access_flags & kWriteAccess) != 0; }
+
 std::unique_ptr<PinnedMemory> pin_region(const Host& host, const ib_uverbs_reg_mr& request) {
-  return std::make_unique<PinnedMemory>(host, request.start, request.length,
-                                        (request.access_flags & kWriteAccess) != 0);
+  return std::make_unique<PinnedMemory>(host, request.start, request.length, is_writable(request));
 }
 
 }  // namespace
@@ -54,7 +64,11 @@ MemoryRegion::MemoryRegion(const Host& host, KeyTable& keys, ProtectionDomain& d
 MemoryRegion::~MemoryRegion() { keys_.remove(key_); }
 
 void MemoryRegion::change(const Host& host, ProtectionDomain& domain, const ib_uverbs_reg_mr& request) {
-  memory_ = pin_region(host, request);
+  if (request.start != request_.start || request.length != request_.length) {
+    memory_ = pin_region(host, request);
+  } else {
+    fault_in(pages_of(request.start, request.length), is_writable(request));
+  }
   domain_ = Use(&domain);
   request_ = request;
 }

@@ -46,6 +46,7 @@ Attributes merge(Attributes old, const Attributes& request) {
 
 void check(const Host& host, const QueuePair& qp, const Attributes& wanted, uint32_t mask) {
   require((mask & (IBV_QP_ALT_PATH | IBV_QP_PATH_MIG_STATE)) == 0, EOPNOTSUPP);
+  require((wanted.qkey & kControlledQkey) == 0, EPERM);  // as for an ordinary user
   require(host.has_port(wanted.port_num));
   const Port& port = host.ports[host.port_index(qp.context.device, wanted.port_num)];
   require(wanted.pkey_index < (port.roce ? 1 : kPkeyTableSize));

@@ -11,7 +11,8 @@ namespace belfry::sim {
 
 inline constexpr uint32_t kMaxPayload = 32 << 10;
 inline constexpr uint32_t kMaxMessage = 1U << 30;
-inline constexpr unsigned kMaxReadsInFlight = 16;  // atomics count as reads
+inline constexpr uint32_t kControlledQkey = 1U << 31;  // in a WQE, asks for the QP's own
+inline constexpr unsigned kMaxReadsInFlight = 16;      // atomics count as reads
 
 enum class PacketKind : uint8_t {
   kDatagram,

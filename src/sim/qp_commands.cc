@@ -51,9 +51,8 @@ std::unique_ptr<QueuePair> make_qp(const Call& call, const ib_uverbs_ex_create_q
                                    const mlx5_ib_create_qp& driver) {
   Context& context = call.context;
   const QpType type = type_of(request, driver);
-  const bool is_target = type == QpType::kDct;
-  require(!is_target || request.is_srq != 0);
-  require(type != QpType::kDci || request.max_recv_wr == 0);
+  require(type != QpType::kDct || request.is_srq != 0);
+  require(type != QpType::kDci || (request.max_recv_wr == 0 && request.max_recv_sge == 0));
   require(driver.sq_wqe_count <= kMaxQueueEntries && driver.rq_wqe_count <= kMaxQueueEntries);
   require((driver.sq_wqe_count & (driver.sq_wqe_count - 1)) == 0 && driver.uidx <= mlx5::kQpnMask);
   ProtectionDomain& domain = context.domains.at(request.pd_handle);
@@ -68,7 +67,7 @@ std::unique_ptr<QueuePair> make_qp(const Call& call, const ib_uverbs_ex_create_q
                     .type = type,
                     .user_index = driver.uidx,
                     .domain = Use(&domain),
-                    .send_cq = Use(is_target ? nullptr : &context.cqs.at(request.send_cq_handle)),
+                    .send_cq = Use(&context.cqs.at(request.send_cq_handle)),
                     .receive_cq = Use(&context.cqs.at(request.recv_cq_handle)),
                     .srq = Use(request.is_srq != 0 ? &context.srqs.at(request.srq_handle) : nullptr),
                     .send_record = RecordWord(driver.db_addr, mlx5::kSendRecord),
@@ -149,10 +148,13 @@ void query_qp(const Call& call) {
   ++counters.qp_queries;
   constexpr uint32_t kKnownOfTarget = IBV_QP_STATE | IBV_QP_ACCESS_FLAGS | IBV_QP_PORT |
                                       IBV_QP_MIN_RNR_TIMER | IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_PKEY_INDEX;
-  require(qp.type != QpType::kDct || ((request.attr_mask & ~kKnownOfTarget) == 0 && qp.state == IBV_QPS_RTR));
-
   ib_uverbs_modify_qp& set = *qp.attributes;
-  set.qp_state = qp.state;
+  if (qp.type == QpType::kDct) {
+    // The driver never learns that one has failed.
+    require((request.attr_mask & ~kKnownOfTarget) == 0 && set.qp_state == IBV_QPS_RTR);
+  } else {
+    set.qp_state = qp.state;
+  }
   const ReceiveQueue::Shape& receives = qp.own_receives.shape();
   ib_uverbs_query_qp_resp response{};
   if (qp.type == QpType::kRc || qp.type == QpType::kDct) {
@@ -166,7 +168,7 @@ void query_qp(const Call& call) {
   response.dest_qp_num = set.dest_qp_num;
   response.qp_access_flags = qp.access;
   response.pkey_index = set.pkey_index;
-  response.qp_state = response.cur_qp_state = qp.state;
+  response.qp_state = response.cur_qp_state = set.qp_state;
   response.path_mtu = set.path_mtu;
   response.sq_draining = qp.requester.draining ? 1 : 0;
   response.max_rd_atomic = set.max_rd_atomic;

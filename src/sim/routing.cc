@@ -13,6 +13,7 @@ enum RoceHeader : uint8_t { kRoceGrh, kRoceIpv6, kRoceIpv4 };
 constexpr uint8_t kTransportHeader = 0x1b;  // a GRH's next header
 constexpr uint32_t kDatagramOverhead = 24;  // BTH, DETH and ICRC
 constexpr uint32_t kUdpHeaderSize = 8;
+constexpr uint8_t kRouteHopLimit = 64;  // for a connected QP the kernel replaces the program's with this
 
 bool has_gid(const Port& port, const GidEntry& entry) {
   return entry.type != GidType::kEmpty &&
@@ -28,7 +29,8 @@ bool reaches(const Port& from, const Address& to, const Port& port) {
   if (!from.roce) {
     return to.lid == port.lid && from.subnet == port.subnet && (!to.global || gid_matches);
   }
-  const bool routable = source.type == GidType::kV2 && !is_link_local(source.gid) && !is_link_local(to.gid);
+  const bool routable =
+      source.type == GidType::kV2 && !is_link_local(source.gid) && !is_link_local(to.gid) && to.hop_limit > 1;
   return gid_matches && to.mac == mac_of(to.gid) && is_ipv4(source.gid) == is_ipv4(to.gid) &&
          (from.subnet == port.subnet || routable);
 }
@@ -62,6 +64,7 @@ Address address_of(const ib_uverbs_qp_dest& destination, uint32_t qpn) {
           .service_level = static_cast<uint8_t>(destination.sl & 0xf),
           .global = destination.is_global != 0,
           .source_gid = destination.sgid_index,
+          .hop_limit = kRouteHopLimit,
           .gid = gid,
           .mac = mac_of(gid)};
 }

@@ -7,6 +7,13 @@ namespace {
 using mlx5::kGrhSize;
 using mlx5::Opcode;
 
+int errno_of(const std::function<void()>& call) try {
+  call();
+  return 0;
+} catch (const std::system_error& error) {
+  return error.code().value();
+}
+
 struct Datagrams {
   explicit Datagrams(uint8_t gid_index = 0) : address(device.address(1, gid_index)) {
     a.start(address);
@@ -66,6 +73,17 @@ TEST_F(Ud, ASendErrorStopsOnlyTheSendQueue) {
   EXPECT_EQ(b.cq().next().status, IBV_WC_LOC_LEN_ERR);
 }
 
+TEST_F(Ud, AControlledQkeyStandsForTheQpsOwnAndCannotBeSet) {
+  b.post_receive({target.all()});
+  send(8, 1U << 31);
+  EXPECT_EQ(b.cq().next().byte_len, kGrhSize + 8);
+  ibv_qp_attr attributes{};
+  attributes.qkey = 1U << 31 | kQkey;
+  EXPECT_EQ(ibv_modify_qp(a.qp.get(), &attributes, IBV_QP_QKEY), EPERM);
+  attributes.qkey = kQkey;
+  EXPECT_EQ(ibv_modify_qp(a.qp.get(), &attributes, IBV_QP_QKEY), 0);
+}
+
 TEST_F(Ud, FaultsLoseRepeatAndReorder) {
   const auto ah = own(ibv_create_ah(device.pd.get(), &address), ibv_destroy_ah);
   add_fault("loss=100%,count=1,quiet; duplicate=1,count=1,quiet; reorder=1,after=1,count=1,quiet");
@@ -104,6 +122,9 @@ TEST(Roce, TheGidTableIsAsGiven) {
     EXPECT_EQ(entry.gid_type, IBV_GID_TYPE_ROCE_V2);
     EXPECT_EQ(Bytes(&entry.gid.raw[10], &entry.gid.raw[16]), (Bytes{255, 255, 192, 0, 2, 1}));
     EXPECT_THROW(Qp(device).start(device.address(1, 0), 1), std::system_error);
+    ibv_ah_attr from_hole = device.address(1, 1);
+    from_hole.grh.sgid_index = 0;
+    EXPECT_EQ(errno_of([&] { Qp(device).start(from_hole, 1); }), ENODATA);
   });
 }
 
@@ -245,6 +266,39 @@ TEST_F(Dc, AWrongKeyGetsNoAnswer) {
 TEST_F(Dc, ATargetHasOnlyTwoTransitions) {
   EXPECT_EQ(first.move_to(IBV_QPS_ERR), EINVAL);
   EXPECT_EQ(first.move_to(IBV_QPS_RESET), EINVAL);
+}
+
+TEST_F(Dc, ATargetGetsNoEventAndNeverAdmitsFailure) {
+  const uint64_t fired = counter("faults_fired");
+  add_fault("event=qp_fatal,quiet,qpn=" + std::to_string(first.number()));
+  EXPECT_TRUE(device.events().empty());
+  EXPECT_EQ(counter("faults_fired"), fired);
+  add_fault("event=srq_err,quiet");
+  EXPECT_EQ(device.events(), std::vector{IBV_EVENT_SRQ_ERR});
+  EXPECT_EQ(first.state(), IBV_QPS_RTR);
+  raw.post(Opcode::kWrite, write_to(first, 0));
+  EXPECT_EQ(raw.next_syndrome(), 0x15);
+}
+
+TEST_F(Dc, AnInitiatorHasNoReceivesAndATargetHoldsItsSendCq) {
+  const Cq sends(device);
+  ibv_qp_init_attr_ex attributes{};
+  attributes.send_cq = sends.cq.get();
+  attributes.recv_cq = first.cq().cq.get();
+  attributes.cap.max_send_wr = attributes.cap.max_recv_sge = 1;
+  attributes.qp_type = IBV_QPT_DRIVER;
+  attributes.comp_mask = IBV_QP_INIT_ATTR_PD;
+  attributes.pd = device.pd.get();
+  mlx5dv_qp_init_attr direct{};
+  direct.comp_mask = MLX5DV_QP_INIT_ATTR_MASK_DC;
+  const auto create = [&](mlx5dv_dc_type type) {
+    direct.dc_init_attr.dc_type = type;
+    return own(mlx5dv_create_qp(device.context.get(), &attributes, &direct), ibv_destroy_qp);
+  };
+  EXPECT_EQ(errno_of([&] { create(MLX5DV_DCTYPE_DCI); }), EINVAL);
+  attributes.srq = srq.srq.get();
+  const auto dct = create(MLX5DV_DCTYPE_DCT);
+  EXPECT_EQ(ibv_destroy_cq(sends.cq.get()), EBUSY);
 }
 
 }  // namespace

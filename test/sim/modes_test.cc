@@ -157,6 +157,25 @@ TEST(Chaos, BuffersCompleteOutOfOrderAcrossQpsAndASeedReplays) {
   EXPECT_NE(order_of_receives(2), order);
 }
 
+TEST(Chaos, TheLastWqeIsReachedLateButAfterEveryCqe) {
+  isolated({{"CHAOS", "2"}}, [] {
+    const Device device;
+    const Srq srq(device);
+    const Memory memory(device, 8);
+    for (int round = 0; round < 20; ++round) {
+      const Pair pair(device, {}, {.srq = &srq});
+      const uint64_t receives = counter("receives");
+      srq.post(memory.all());
+      pair.a.post({});
+      ASSERT_TRUE(eventually([&] { return counter("receives") > receives; }));
+      ASSERT_EQ(pair.b.move_to(IBV_QPS_ERR), 0);
+      EXPECT_FALSE(device.next_event());
+      ASSERT_TRUE(eventually([&] { return device.next_event() == IBV_EVENT_QP_LAST_WQE_REACHED; }));
+      EXPECT_TRUE(pair.b.cq().poll());
+    }
+  });
+}
+
 TEST(Chaos, AWriteOvertakesAReadUnlessItIsFenced) {
   isolated({{"CHAOS", "3"}}, [] {
     const Device device;

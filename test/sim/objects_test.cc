@@ -134,6 +134,21 @@ TEST_F(Objects, TheLockedMemoryLimitCountsQueuesToo) {
   });
 }
 
+TEST_F(Objects, NewRightsPinNothingTwice) {
+  isolated({{"HOST", "memlock=1m"}}, [] {
+    const Device limited;
+    const Memory source(limited, 8, 1);
+    const Memory target(limited, 600 << 10, 0, IBV_ACCESS_LOCAL_WRITE);
+    const Request write = rdma(IBV_WR_RDMA_WRITE, source.all(), target);
+    EXPECT_EQ(Pair(limited).a.run(write).status, IBV_WC_REM_ACCESS_ERR);
+    const uint64_t pinned = counter("pinned_bytes");
+    ASSERT_EQ(ibv_rereg_mr(target.mr.get(), IBV_REREG_MR_CHANGE_ACCESS, nullptr, nullptr, 0, kAllAccess), 0);
+    EXPECT_EQ(counter("pinned_bytes"), pinned);
+    EXPECT_EQ(Pair(limited).a.run(write).status, IBV_WC_SUCCESS);
+    EXPECT_EQ(target.copy(0, 8), source.bytes);
+  });
+}
+
 TEST_F(Objects, AnSrqServesItsQpsAndWarnsAtItsLimit) {
   const Srq srq(device, 7);
   const Cq cq(device);

@@ -156,6 +156,22 @@ TEST(Processes, OnlyRoutableRoceV2CrossesSubnets) {
   });
 }
 
+TEST(Processes, ARouterDropsADatagramOnItsLastHop) {
+  isolated({{"LINK", "roce"}}, [] {
+    const Remote remote({{"HOST", "b,subnet=1"}}, 3);
+    const Qp ud(remote.device, {.kind = Kind::kUd});
+    ibv_ah_attr address = remote.card.address;
+    ud.start(address);
+    for (const uint8_t hop_limit : {0, 1, 2}) {
+      address.grh.hop_limit = hop_limit;
+      const auto ah = own(ibv_create_ah(remote.device.pd.get(), &address), ibv_destroy_ah);
+      const uint64_t lost = counter("packets_lost");
+      ud.run({.ah = ah.get(), .qpn = remote.card.qpn});
+      EXPECT_EQ(counter("packets_lost") - lost, hop_limit < 2 ? 1 : 0);
+    }
+  });
+}
+
 TEST(Processes, AForkedChildIsRefusedAndTheParentUnharmed) {
   const Remote remote;
   remote.qp.post(remote.request(IBV_WR_RDMA_WRITE, remote.source));
