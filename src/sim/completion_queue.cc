@@ -38,13 +38,12 @@ bool CompletionQueue::write(const Completion& completion) {
   std::byte* entry = buffer_->data() + size_t{produced_ & (entries_ - 1)} * entry_size_;
   auto* cqe = reinterpret_cast<Cqe*>(entry + entry_size_ - sizeof(Cqe));
   std::memcpy(static_cast<void*>(cqe), &completion.cqe, offsetof(Cqe, opcode_owner));
-  if (completion.scatter != 0) {
-    std::memcpy(completion.scatter == mlx5::kScatter32 ? static_cast<void*>(cqe) : entry,
+  if (!completion.payload.empty()) {
+    std::memcpy((completion.cqe.opcode_owner & mlx5::kScatter32) != 0 ? static_cast<void*>(cqe) : entry,
                 completion.payload.data(), completion.payload.size());
   }
   const uint8_t owner = (produced_ & entries_) != 0 ? mlx5::kOwnerBit : 0;
-  std::atomic_ref(cqe->opcode_owner)
-      .store(completion.cqe.opcode_owner | completion.scatter | owner, std::memory_order_release);
+  std::atomic_ref(cqe->opcode_owner).store(completion.cqe.opcode_owner | owner, std::memory_order_release);
   ++produced_;
 
   const bool solicited =

@@ -10,10 +10,10 @@
 
 namespace belfry::sim {
 
+// Kept to 80 bytes: GCC clears anything larger with a slow string instruction.
 struct Completion {
-  mlx5::Cqe cqe{};                     // without the owner and scatter bits
+  mlx5::Cqe cqe{};                     // without the owner bit
   std::span<const std::byte> payload;  // what is scattered into the CQE
-  uint8_t scatter = 0;
 };
 
 class CompletionQueue {

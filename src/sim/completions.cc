@@ -22,7 +22,7 @@ void write_now(Adapter& adapter, QueuePair& qp, CompletionQueue& cq, const Compl
   ++counters.cqes;
   const bool of_send = cqe.opcode() == CqeOpcode::kRequest || cqe.opcode() == CqeOpcode::kRequestError;
   ++(of_send ? counters.send_cqes : counters.recv_cqes);
-  counters.scattered_cqes += completion.scatter != 0 ? 1 : 0;
+  counters.scattered_cqes += completion.payload.empty() ? 0 : 1;
   if (cqe.is_error()) {
     ++counters.error_cqes;
     counters.flush_cqes += cqe.syndrome == mlx5::Syndrome::kFlushed ? 1 : 0;
@@ -84,7 +84,7 @@ void scatter_into(Adapter& adapter, const QueuePair& qp, Completion& completion,
   // A DCT needs the fields that the smaller form overwrites.
   const bool small =
       limit == 32 || (payload.size() <= 32 && qp.type != QpType::kDct && adapter.chaos.one_in(2));
-  completion.scatter = small ? mlx5::kScatter32 : mlx5::kScatter64;
+  completion.cqe.opcode_owner |= small ? mlx5::kScatter32 : mlx5::kScatter64;
   completion.payload = payload;
 }
 
@@ -208,7 +208,8 @@ void fail_users_of_broken_queues(Adapter& adapter) {
   const auto is_broken = [](const auto& queue) { return queue.get() != nullptr && queue->broken; };
   adapter.for_each_qp([&](QueuePair& qp) {
     if (qp.state != IBV_QPS_RESET && qp.state != IBV_QPS_ERR &&
-        ((qp.type != QpType::kDct && is_broken(qp.send_cq)) || is_broken(qp.receive_cq) || is_broken(qp.srq))) {
+        ((qp.type != QpType::kDct && is_broken(qp.send_cq)) || is_broken(qp.receive_cq) ||
+         is_broken(qp.srq))) {
       post_event(qp, IBV_EVENT_QP_FATAL);
       enter_error_state(adapter, qp);
     }

@@ -11,6 +11,20 @@ using mlx5::Opcode;
 
 enum class Outcome { kSent, kLaneFull, kWaiting };
 
+void count_opcode(Opcode opcode) {
+  if (is_send(opcode)) {
+    ++counters.send;
+  } else if (is_write(opcode)) {
+    ++counters.write;
+  } else if (opcode == Opcode::kRead) {
+    ++counters.read;
+  } else if (is_atomic(opcode)) {
+    ++(is_masked(opcode) ? counters.masked_atomic : counters.atomic);
+  } else if (opcode == Opcode::kNop) {
+    ++counters.nop;
+  }
+}
+
 // Sends the next packet of a QP's next WQE.
 class Transmission {
  public:
@@ -91,11 +105,7 @@ class Transmission {
   MaybeFailure examine() {
     qp_.sends.examined = qp_.sends.after(qp_.sends.next, qp_.sends.rung);
     ++counters.wqes;
-    counters.nop += opcode() == Opcode::kNop ? 1 : 0;
-    counters.send += is_send(opcode()) ? 1 : 0;
-    counters.write += is_write(opcode()) ? 1 : 0;
-    counters.read += opcode() == Opcode::kRead ? 1 : 0;
-    (is_masked(opcode()) ? counters.masked_atomic : counters.atomic) += is_atomic(opcode()) ? 1 : 0;
+    count_opcode(opcode());
     counters.inline_wqes += opcode() != Opcode::kNop && wqe_.has_inline_data() ? 1 : 0;
     counters.signalled_wqes += (wqe_.control().flags & mlx5::kSignalled) != 0 ? 1 : 0;
     counters.fenced_wqes += (wqe_.control().flags & mlx5::kFenceMask) != 0 ? 1 : 0;
@@ -122,7 +132,8 @@ class Transmission {
     return !failure && qp_.type == QpType::kUd && length_ > mtu_bytes(port().mtu) ? kMessageTooLong : failure;
   }
 
-  Packet make_packet(PacketKind kind) const {
+  // Inlined, the fields go straight into the lane.
+  [[gnu::always_inline]] Packet make_packet(PacketKind kind) const {
     const mlx5::RemoteSegment* remote = wqe_.remote();
     const bool solicited = (wqe_.control().flags & mlx5::kSolicited) != 0;
     return {.address = remote != nullptr ? remote->address.get() : 0,
