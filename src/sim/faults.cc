@@ -97,7 +97,8 @@ Duration Faults::scale(Duration timer, const QueuePair& qp) {
 
 void Faults::report_unfired() const {
   for (const Fault& fault : faults_) {
-    if (fault.fired == 0 && !fault.spec.quiet && fault.fired_on_fabric == nullptr) {
+    const bool is_setting = fault.spec.kind == FaultKind::kTimeScale;
+    if (fault.fired == 0 && !fault.spec.quiet && !is_setting && fault.fired_on_fabric == nullptr) {
       tell_user("fault " + quote(fault.spec.text) + " never fired");
     }
   }

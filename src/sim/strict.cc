@@ -40,7 +40,7 @@ void Strict::watch(QueuePair& qp) {
     // A driver that takes over a register cannot know whose turn it is.
     buffers_[address].had_last_wqe = false;
   }
-  queues_[qp.send_record.address()] = {&qp, std::vector<Block>(qp.sends.blocks)};
+  queues_[qp.send_record.address()] = {&qp, {}};
   trap_.watch(qp.send_record.address());
 }
 
@@ -85,6 +85,7 @@ void Strict::read_record(Queue& queue) {
   if (qp.state < IBV_QPS_RTS || end == queue.recorded) {
     return;
   }
+  queue.copy.resize(sends.blocks);  // only now, so that a QP that never sends costs no memory
   release_completed(queue);
   const uint16_t first = std::exchange(queue.recorded, end);
   if (static_cast<uint16_t>(end - queue.released) > sends.blocks) {
@@ -176,8 +177,8 @@ void Strict::finish(uintptr_t address) {
     };
     const bool is_whole =
         written == blocks * kWordsPerBlock && std::all_of(words.begin(), words.begin() + written, is_written);
-    bool is_equal = true;
-    for (size_t block = 0; is_whole && queue != nullptr && block < blocks; ++block) {
+    bool is_equal = queue == nullptr || !queue->copy.empty();
+    for (size_t block = 0; is_whole && is_equal && queue != nullptr && block < blocks; ++block) {
       is_equal &= !differs(block);
     }
     const std::string_view complaint = !buffer.owner->has_blueflame()
