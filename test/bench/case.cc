@@ -52,7 +52,9 @@ Case Case::parse(const std::string& name) {
 }
 
 size_t Case::rounds() const {
-  return pending ? kPendingRounds : std::max<size_t>(std::min(kOperations, kBytes / size) / burst, 1);
+  // Enough on each endpoint for several turns of completion moderation.
+  const size_t operations = std::max(kOperations, 64 * endpoints);
+  return pending ? kPendingRounds : std::max<size_t>(std::min(operations, kBytes / size) / burst, 1);
 }
 
 }  // namespace belfry::bench
