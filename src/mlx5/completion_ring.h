@@ -9,6 +9,16 @@
 
 namespace belfry::mlx5 {
 
+// What one byte tells of a place in the queue: whether an entry has come, and its opcode.
+struct Glance {
+  [[gnu::always_inline]] bool is_entry() const { return (bits & kOwnerBit) == 0; }
+  [[gnu::always_inline]] bool is(CqeOpcode opcode) const {
+    return (bits & (0xf0 | kOwnerBit)) == static_cast<uint8_t>(opcode) << 4;
+  }
+
+  uint8_t bits;
+};
+
 // The consumer's side of a completion queue.
 class CompletionRing {
  public:
@@ -36,21 +46,23 @@ class CompletionRing {
 
   uint32_t entries() const { return layout_.entries; }
 
-  [[gnu::always_inline]] bool has_entry() const { return ((owner_byte(*next_) ^ pass_) & kOwnerBit) == 0; }
+  [[gnu::always_inline]] Glance glance() const { return {static_cast<uint8_t>(owner_byte(*next_) ^ pass_)}; }
+  [[gnu::always_inline]] bool has_entry() const { return glance().is_entry(); }
 
-  // The same in one test with the opcode.
-  [[gnu::always_inline]] bool has_entry(CqeOpcode opcode) const {
-    return ((owner_byte(*next_) ^ pass_) & (0xf0 | kOwnerBit)) == static_cast<uint8_t>(opcode) << 4;
-  }
-
-  // Whether more than `count` entries wait.
-  bool has_more_than(uint32_t count) const {
+  // At the place that is `count` further on.
+  Glance glance_ahead(uint32_t count) const {
     const uint32_t index = consumer_ + count;
     const Cqe& cqe = *after(first_, (index & (layout_.entries - 1)) * stride_);
-    return (owner_byte(cqe) & kOwnerBit) == ((index & layout_.entries) != 0 ? 1 : 0);
+    return {static_cast<uint8_t>(owner_byte(cqe) ^ ((index & layout_.entries) != 0 ? kOwnerBit : 0))};
   }
 
-  // These two only after has_entry(). The entry stays intact until publish().
+  // Every entry that has come by now lies before this.
+  uint32_t horizon() const { return consumer_ + layout_.entries; }
+  bool has_passed(uint32_t horizon) const {
+    return !has_entry() || static_cast<int32_t>(consumer_ - horizon) >= 0;
+  }
+
+  // The rest only when an entry has come. It stays intact until publish().
   const Cqe& peek() const {
     order_owner_before_contents();
     return *next_;
@@ -67,29 +79,27 @@ class CompletionRing {
     return cqe;
   }
 
-  // Takes the successful send CQEs that follow `first` for the same QP, up to the ring's end, and returns the
-  // last. A QP completes in order, so only that one matters.
-  const Cqe& take_run(const Cqe& first) {
-    const Be32 qpn_mask(kQpnMask);
-    const Be32 qpn = first.wqe_opcode_qpn & qpn_mask;
-    static_assert(CqeOpcode::kRequest == CqeOpcode{0});
-    const Cqe* last = &first;
-    Cqe* next = next_;
-    uint32_t consumer = consumer_;
-    for (; after(next, stride_) != end_ && (owner_byte(*next) & (0xf0 | kOwnerBit)) == pass_; ++consumer) {
-      order_owner_before_contents();
-      if ((next->wqe_opcode_qpn & qpn_mask) != qpn) {
-        break;
-      }
-      last = next;
-      next = after(next, stride_);
+  // Passes over the entries that are followed by another with the same QP and opcode, short of the ring's
+  // end, and returns how many. A QP's sends complete in order, so only the last of those matters.
+  [[gnu::always_inline]] uint32_t skip_run() {
+    constexpr uint64_t kQpnOpcodeOwner = uint64_t{0xf0 | kOwnerBit} << 56 | Be32(kQpnMask).raw();
+    order_owner_before_contents();
+    const uint64_t first = last_word(*next_);
+    const auto continues = [&](const Cqe* cqe) __attribute__((always_inline)) {
+      return cqe != end_ && ((last_word(*cqe) ^ first) & kQpnOpcodeOwner) == 0;
+    };
+    Cqe* last = after(next_, stride_);
+    if (!continues(last)) [[likely]] {
+      return 0;
     }
-    next_ = next;
-    consumer_ = consumer;
-    return *last;
+    uint32_t count = 1;
+    for (; continues(after(last, stride_)); last = after(last, stride_)) {
+      ++count;
+    }
+    next_ = last;
+    consumer_ += count;
+    return count;
   }
-
-  uint32_t taken() const { return consumer_; }
 
   [[gnu::always_inline]] void publish() const {
     order_use_before_return();
@@ -113,6 +123,12 @@ class CompletionRing {
     return reinterpret_cast<Cqe*>(reinterpret_cast<std::byte*>(cqe) + bytes);
   }
   static uint8_t owner_byte(const Cqe& cqe) { return static_cast<const volatile uint8_t&>(cqe.opcode_owner); }
+  // One load, so the QP number that comes with an owner bit belongs to it.
+  static uint64_t last_word(const Cqe& cqe) {
+    using Word [[gnu::may_alias]] = uint64_t;
+    static_assert(offsetof(Cqe, wqe_opcode_qpn) == sizeof(Cqe) - sizeof(Word));
+    return *reinterpret_cast<const volatile Word*>(&cqe.wqe_opcode_qpn);
+  }
 
   size_t stride_ = sizeof(Cqe);
   Cqe* next_ = nullptr;

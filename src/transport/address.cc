@@ -1,6 +1,7 @@
 #include "transport/address.h"
 
 #include <fmt/core.h>
+#include <span>
 
 #include <algorithm>
 

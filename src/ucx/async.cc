@@ -44,12 +44,12 @@ AsyncLock::AsyncLock(ucs_async_context_t* context)
 }
 
 void AsyncLock::lock() {
-  if (lock_if_free()) {
+  const pthread_t self = this_thread();
+  if (lock_if_free(self)) {
     return;
   }
   if (mode_ == UCS_ASYNC_MODE_THREAD_SPINLOCK) {
-    const pthread_t self = thread_pointer() + self_offset_;
-    if (__atomic_load_n(&state_->spin.owner, __ATOMIC_RELAXED) != self) {
+    if (!is_held_by(self)) {
       pthread_spin_lock(&state_->spin.super);
       __atomic_store_n(&state_->spin.owner, self, __ATOMIC_RELAXED);
     }

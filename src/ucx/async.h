@@ -26,15 +26,21 @@ class AsyncLock {
   void lock();
   void unlock();
 
+  [[gnu::always_inline]] pthread_t this_thread() const { return thread_pointer() + self_offset_; }
+  // Only of a spin lock; otherwise false.
+  [[gnu::always_inline]] bool is_held_by(pthread_t thread) const {
+    return __atomic_load_n(&quick_state_->spin.owner, __ATOMIC_RELAXED) == thread;
+  }
+
   // The common case without a call: a spin lock that nobody holds, not even this thread.
-  [[gnu::always_inline]] bool lock_if_free() {
+  [[gnu::always_inline]] bool lock_if_free(pthread_t self) {
     State* state = quick_state_;
     int expected = unlocked_;
     if (!__atomic_compare_exchange_n(&state->spin.super, &expected, locked_, false, __ATOMIC_ACQUIRE,
                                      __ATOMIC_RELAXED)) {
       return false;
     }
-    __atomic_store_n(&state->spin.owner, thread_pointer() + self_offset_, __ATOMIC_RELAXED);
+    __atomic_store_n(&state->spin.owner, self, __ATOMIC_RELAXED);
     state->spin.count = 1;
     return true;
   }

@@ -100,7 +100,7 @@ void expect_entries_in_order(uint32_t entry_size) {
       cqe.opcode_owner = written / kEntries % 2;
     }
     for (uint32_t count = 0; count < kEntries; ++count) {
-      ASSERT_EQ(ring.has_more_than(count), written - taken > count);
+      ASSERT_EQ(ring.glance_ahead(count).is_entry(), written - taken > count);
     }
     for (size_t n = random() % (kEntries + 1); n > 0 && ring.has_entry(); --n) {
       ASSERT_EQ(ring.take().byte_count.get(), taken++);
@@ -117,6 +117,38 @@ void expect_entries_in_order(uint32_t entry_size) {
 TEST(CompletionRing, GivesEachEntryOnceAndArmsAtItsOwnIndex) {
   expect_entries_in_order(64);
   expect_entries_in_order(128);
+}
+
+TEST(CompletionRing, ARunEndsWithItsQpItsOpcodeTheRingOrTheEntries) {
+  constexpr uint32_t kEntries = 16;
+  std::mt19937 random(5);
+  std::vector<Cqe> memory(kEntries);
+  CompletionRing ring({memory.data(), kEntries, sizeof(Cqe), nullptr, nullptr, 0});
+  std::vector<uint32_t> kinds;  // the QP, and in the lowest bit whether it is an error
+  uint32_t taken = 0;
+  uint32_t longest = 0;
+  while (taken < 5000) {
+    for (size_t n = 1 + random() % kEntries; n > 0; --n) {
+      const uint32_t index = kinds.size();
+      const uint32_t kind = kinds.emplace_back(index == 0 || random() % 4 == 0 ? random() % 4 : kinds.back());
+      Cqe& cqe = memory[index % kEntries];
+      cqe.wqe_opcode_qpn = Be32(random() << 24 | kind / 2);
+      cqe.wqe_counter = Be16(index);
+      const CqeOpcode opcode = kind % 2 != 0 ? CqeOpcode::kRequestError : CqeOpcode::kRequest;
+      cqe.opcode_owner = static_cast<uint8_t>(opcode) << 4 | index / kEntries % 2;
+    }
+    while (ring.has_entry()) {
+      uint32_t last = taken;
+      while (last + 1 < kinds.size() && (last + 1) % kEntries != 0 && kinds[last + 1] == kinds[taken]) {
+        ++last;
+      }
+      ASSERT_EQ(ring.skip_run(), last - taken);
+      ASSERT_EQ(ring.take().wqe_counter.get(), last);
+      longest = std::max(longest, last - taken);
+      taken = last + 1;
+    }
+  }
+  EXPECT_GT(longest, 8);
 }
 
 TEST(ReceiveRing, TheAdapterNeverReachesAWqeThatIsInUse) {

@@ -36,14 +36,10 @@ Text path_of(const std::string& transport, const Settings& settings) {
 class Fabrics : public TransportTest {};
 
 TEST_P(Fabrics, EveryKindOfPortCarriesTraffic) {
-  for (const char* host :
-       {"link=roce", "link=roce,gids=link-local/v1", "link=roce,gids=ipv6/v2", "link=roce,mtu=1024"}) {
+  for (const char* host : {"link=roce", "link=roce,gids=link-local/v1", "link=roce,gids=ipv6/v2",
+                           "link=roce,mtu=1024", "blueflame=off"}) {
     SCOPED_TRACE(host);
     in_child(on_host(host), expect_random_traffic);
-  }
-  // The libmlx5 that comes with later releases gets such a register by an ioctl, which the simulator lacks.
-  if (UCT_VERNO_MINOR == 13) {
-    in_child(on_host("blueflame=off"), expect_random_traffic);
   }
 }
 

@@ -74,8 +74,11 @@ TEST_P(Delivery, LeavesOtherEndpointsAlone) {
   healthy.send();
   ASSERT_EQ(healthy.flush(), UCS_OK);
   doom(pair);
+  const simulator::Growth fired("faults_fired");
   pair.endpoint.fill();
-  simulator::step();
+  // In chaos a WQE starts some steps late, and the fault would strike the healthy endpoint's.
+  while (fired() == 0 && simulator::step()) {
+  }
   healthy.fill();
   EXPECT_EQ(await_failure(pair.sender).endpoint, pair.endpoint.get());
   healthy.send(2000);

@@ -273,6 +273,7 @@ TEST_P(Reports, ShowNoPayload) {
   Pair pair(transport());
   std::fill_n(pair.sender.memory().at(0), 64, 'Z');
   ASSERT_TRUE(delivers(pair, {.kind = Kind::kAmShort, .length = 16}));
+  pair.warm_up();  // or the fault could strike a late acknowledgement
   simulator::fault("quiet,syndrome=0x02,opcode=send");
   pair.endpoint.post({.kind = Kind::kAmShort, .length = 64});
   await_failure(pair.sender);

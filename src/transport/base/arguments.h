@@ -109,6 +109,24 @@ struct ShortArguments : Message {
   }
 };
 
+// A gather list of one piece.
+struct BufferArguments : Message {
+  const void* payload;
+  size_t payload_length;
+
+  static constexpr size_t kFixedBytes = 0;
+
+  size_t inline_bytes() const { return payload_length; }
+  size_t length() const { return payload_length; }
+  [[gnu::always_inline]] bool passes(const Limits& limits, auto check) const {
+    return has_valid_id(check) && check(length(), limits.am_short, "am_short_iov length");
+  }
+  template <size_t kRoom>
+  [[gnu::always_inline]] void copy_to(auto*... to) const {
+    mlx5::copy_short<kRoom>(payload, payload_length, to...);
+  }
+};
+
 struct ShortIovArguments : Message {
   Pieces pieces;
 
@@ -128,6 +146,16 @@ struct ShortIovArguments : Message {
     }
   }
 };
+
+template <size_t kVectorSize, template <typename> typename Inline>
+ucs_status_t post_short_iov(uct_ep_h ep, uint8_t id, const uct_iov_t* pieces, size_t count) noexcept {
+  if (count != 1) {
+    return post<kVectorSize, Inline<ShortIovArguments>, ucs_status_t>(ep, id, pieces, count);
+  }
+  using Op = Inline<BufferArguments>;
+  return post_from_size<kVectorSize, kFewestBlocks<kVectorSize, Op>, Op, ucs_status_t>(
+      ep, widened(id), pieces->buffer, length_of(*pieces));
+}
 
 struct BcopyArguments : Message {
   static constexpr size_t kQuickBlocks = 1;

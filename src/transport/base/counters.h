@@ -15,7 +15,6 @@ struct Counters {
   uint64_t nop = 0;
   uint64_t control = 0;  // WQEs of the transport's own: credits, acknowledgements, probes
   uint64_t retransmits = 0;
-  uint64_t doorbells_saved = 0;
   uint64_t send_cqes = 0;
   uint64_t send_errors = 0;
   uint64_t send_flushes = 0;
@@ -40,9 +39,7 @@ struct Counters {
     }
   }
 
-  uint64_t doorbells() const {
-    return send + write + read + atomic + nop + control + retransmits - doorbells_saved;
-  }
+  uint64_t wqes() const { return send + write + read + atomic + nop + control + retransmits; }
 };
 
 }  // namespace belfry::transport

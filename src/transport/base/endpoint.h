@@ -18,11 +18,13 @@ class PendingQueue {
   static bool may_run_async(uct_pending_req_t& request) { return state(request).may_run_async; }
 
   void push_front(uct_pending_req_t& request, bool may_run_async) {
-    state(request) = {.next = empty() ? &request : &front(), .may_run_async = may_run_async};
+    uct_pending_req_t* oldest = &request;
     if (empty()) {
       newest_ = &request;
+    } else {
+      oldest = std::exchange(state(*newest_).next, &request);
     }
-    state(*newest_).next = &request;
+    state(request) = {.next = oldest, .may_run_async = may_run_async};
   }
 
   void push_back(uct_pending_req_t& request, bool may_run_async) {
@@ -77,8 +79,9 @@ struct Endpoint : uct_ep_t, Hook<Scheduled> {
   bool owes_control : 1 = false;  // a credit grant, or on UD a retransmission
   bool owes_probe : 1 = false;
   bool awaits_grant : 1 = false;
-  bool was_starved : 1 = false;     // of credits, at the last timer tick
-  uint32_t pending_count : 23 = 0;  // for other threads, which must not follow the queue
+  bool was_starved : 1 = false;      // of credits, at the last timer tick
+  bool next_is_message : 1 = false;  // its first pending request was refused for want of credits
+  uint32_t pending_count : 22 = 0;   // for other threads, which must not follow the queue
 };
 
 static_assert(sizeof(Endpoint) == 56);

@@ -110,7 +110,8 @@ uint32_t Interface::endpoint_slots() const {
 }
 
 Endpoint* Interface::find_endpoint(uint32_t slot) const {
-  const std::lock_guard registry(registry_mutex_);
+  // Where every call holds the interface's lock, so does the making of an endpoint.
+  const auto registry = needs_lock ? std::unique_lock<std::mutex>() : std::unique_lock(registry_mutex_);
   return static_cast<Endpoint*>(endpoints_.find(slot));
 }
 

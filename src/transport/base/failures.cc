@@ -6,54 +6,59 @@
 
 namespace belfry::transport {
 
-[[gnu::noinline]] void Interface::complete_in_error(mlx5::Cqe cqe) {
-  cq.ring.publish();
-  if (cqe.opcode() == mlx5::CqeOpcode::kRequestError) {
-    fail_send(cqe);
-  } else {
-    fail_receive(cqe);
+// After a queue's first error the rest are flushes, which only free the ring.
+[[gnu::noinline]] void Interface::fail_run() noexcept {
+  SendQueue* queue = tx.find(cq.ring.peek().qpn());
+  if (queue == nullptr || !queue->is_broken) {
+    fail_send(queue, cq.ring.take());
+    return;
   }
+  counters.send_flushes += cq.ring.skip_run() + 1;
+  tx.complete(*queue, queue->ring.index_after(cq.ring.take().wqe_counter.get()));
+  cq.ring.publish();
+  wake_waiters(queue->owner);
+  retire(*queue);
 }
 
-void Interface::fail_send(const mlx5::Cqe& cqe) {
-  SendQueue* queue = tx.find(cqe.qpn());
+void Interface::fail_send(SendQueue* queue, const mlx5::Cqe& entry) noexcept {
+  Failure failure(diag::Cause::of(entry), entry);
+  cq.ring.publish();
+  const mlx5::Cqe& cqe = *failure.cqe;
   const bool is_flush = cqe.syndrome == mlx5::Syndrome::kFlushed;
   ++(is_flush ? counters.send_flushes : counters.send_errors);
   if (queue == nullptr) {
     return;  // the interface is dead, and did not wait for this
   }
   const uint16_t index = cqe.wqe_counter.get();
-  const bool earlier_ones_worked = index != queue->completed;
+  if (queue->owner != nullptr && index != queue->completed) {
+    queue->owner->has_worked = true;
+  }
   tx.complete(*queue, queue->ring.index_after(index));
+  // Until the report is out, a callback that makes progress must not restart the queue.
+  ++reports_in_progress_;
+  if (!queue->is_broken && !queue->is_stopped) {
+    freeze_if_wanted(*this);
+    queue->is_stopped = has_stopped_queue_ = wants_housekeeping_ = true;
+    queue->close();
+    if (is_flush) {
+      // An event is behind it, which the async thread may not have got to yet.
+      domain.collect_events();
+      read_mail();
+    }
+  }
   if (!queue->is_broken) {
-    // Until the report is out, a callback that makes progress must not restart the queue.
-    ++reports_in_progress_;
-    if (!queue->is_stopped) {
-      freeze_if_wanted(*this);
-      queue->is_stopped = has_stopped_queue_ = wants_housekeeping_ = true;
-      queue->close();
-      if (is_flush) {
-        // An event is behind it, which the async thread may not have got to yet.
-        domain.collect_events();
-        read_mail();
-      }
-    }
-    if (!queue->is_broken) {
-      Failure failure{
-          .cause = diag::Cause::of(cqe, is_flush ? queue->event : std::nullopt), .cqe = cqe, .queue = queue};
-      if (queue->owner != nullptr && earlier_ones_worked) {
-        queue->owner->has_worked = true;
-      }
-      on_send_error(*queue, failure);
-    }
-    --reports_in_progress_;
+    failure.cause.event = is_flush ? queue->event : std::nullopt;
+    failure.queue = queue;
+    on_send_error(*queue, failure);
     agenda.add(Agenda::kWork);
   }
+  --reports_in_progress_;
   wake_waiters(queue->owner);
   retire(*queue);
 }
 
-void Interface::fail_receive(const mlx5::Cqe& cqe) {
+void Interface::fail_receive(mlx5::Cqe cqe) {
+  cq.ring.publish();
   mlx5::ReceiveWqe& wqe = rx.wqe(cqe.wqe_counter);
   const mlx5::ReceiveWqe as_it_was = wqe;
   rx.repost(wqe, cqe.wqe_counter);
@@ -67,7 +72,8 @@ void Interface::fail_receive(const mlx5::Cqe& cqe) {
   }
   ++counters.receive_errors;
   freeze_if_wanted(*this);
-  Failure failure{.cause = diag::Cause::of(cqe), .cqe = cqe, .receive_wqe = as_it_was};
+  Failure failure(diag::Cause::of(cqe), cqe);
+  failure.receive_wqe = as_it_was;
   const SendQueue* queue = tx.find(cqe.qpn());
   if (queue != nullptr && queue->owner != nullptr && !queue->owner->has_failed()) {
     fail(*queue->owner, failure);
@@ -133,7 +139,7 @@ void Interface::fail(Endpoint& ep, Failure& failure) {
     return;
   }
   if (ep.is_invalidated && failure.cause.syndrome == mlx5::Syndrome::kFlushed) {
-    failure = {.cause = {.origin = diag::Origin::kInvalidated}};
+    failure = Failure({.origin = diag::Origin::kInvalidated});
   }
   const ucs_status_t status = status_of(diag::classify(failure.cause).status);
   failure.queue = ep.queue;
@@ -159,7 +165,7 @@ void Interface::fail(Endpoint& ep, Failure& failure) {
 
 void Interface::fail_all(const diag::Cause& cause) {
   for_each_endpoint([&](Endpoint& ep) {
-    Failure failure{.cause = cause};
+    Failure failure(cause);
     fail(ep, failure);
   });
 }

@@ -6,6 +6,7 @@
 #include <bit>
 #include <random>
 
+#include "transport/base/entry.h"
 #include "transport/process.h"
 #include "ucx/boundary.h"
 
@@ -15,7 +16,7 @@ namespace {
 using verbs::QpKind;
 
 constexpr unsigned kShortestSendQueue = 32;
-constexpr unsigned kFewestCredits = 64;
+constexpr unsigned kFewestCredits = 128;
 constexpr size_t kAmPieces = 3;
 
 template <typename T>
@@ -116,7 +117,7 @@ Interface::Interface(const ucx::Opening& opening, const IbConfig& config, const 
                .data_offset = sizeof(Operation),
                .data_size = sizeof(uint64_t),
                .first_count = 63}),
-      tx({.credits = cq.ring.entries() - config.receive_queue_length,
+      tx({.credits = cq.ring.entries() - 1 - config.receive_queue_length,  // verbs promise one entry fewer
           .moderation = std::min(config.moderation, send_blocks(config) / 2),
           .threads_vary = worker->thread_mode != UCS_THREAD_MODE_SINGLE},
          agenda, counters),
@@ -142,8 +143,7 @@ void Interface::install_operations() {
     Interface& self = *static_cast<Release*>(release)->interface;
     const auto entered = self.enter();
     if (self.rx.release(self.rx.lent(descriptor))) {
-      self.cq.ring.publish();
-      self.rx.publish();
+      self.publish_receives();
     }
   };
 
@@ -156,27 +156,13 @@ void Interface::install_operations() {
     const auto entered = self.enter();
     self.destroy(Endpoint::of(ep));
   };
-  ops.ep_pending_add = [](uct_ep_h ep, uct_pending_req_t* request, unsigned flags) {
-    Interface& self = of(ep->iface);
-    const auto entered = self.enter();
-    return self.add_pending(Endpoint::of(ep), *request, flags);
-  };
+  install_call<add_pending>(*this, ops.ep_pending_add);
+  install_call<flush_endpoint>(*this, ops.ep_flush);
+  install_call<check_endpoint>(*this, ops.ep_check);
   ops.ep_pending_purge = [](uct_ep_h ep, uct_pending_purge_callback_t callback, void* argument) {
     Interface& self = of(ep->iface);
     const auto entered = self.enter();
     self.purge_pending(Endpoint::of(ep), callback, argument);
-  };
-  ops.ep_flush = [](uct_ep_h ep, unsigned flags, uct_completion_t* completion) {
-    Interface& self = of(ep->iface);
-    const auto entered = self.enter();
-    return self.flush_endpoint(Endpoint::of(ep), flags, completion);
-  };
-  ops.ep_check = [](uct_ep_h ep, unsigned flags, uct_completion_t* completion) {
-    Interface& self = of(ep->iface);
-    const auto entered = self.enter();
-    return flags != 0                      ? UCS_ERR_INVALID_PARAM
-           : Endpoint::of(ep).has_failed() ? Endpoint::of(ep).status
-                                           : self.check(Endpoint::of(ep), completion);
   };
   ops.iface_flush = [](uct_iface_h iface, unsigned /*flags*/, uct_completion_t* completion) {
     if (completion != nullptr) {
@@ -184,8 +170,8 @@ void Interface::install_operations() {
     }
     Interface& self = of(iface);
     const auto entered = self.enter();
-    const bool is_done =
-        self.is_dead_ || (self.flush_all() && self.duties_.empty() && self.waiting_endpoints_ == 0);
+    const bool is_done = self.is_dead_ || (self.flush_all() && self.duties_.empty() &&
+                                           self.waiting_endpoints_ == 0 && !self.has_results_to_deliver());
     self.tx.ring_deferred();
     return is_done ? UCS_OK : UCS_INPROGRESS;
   };
@@ -229,7 +215,7 @@ void Interface::close() {
 ucs_status_t Interface::arm() {
   const auto entered = enter();
   tx.ring_deferred();
-  if (cq.ring.has_entry() || agenda.has(Agenda::kWork) || mailbox.has_mail()) {
+  if (cq.ring.has_entry() || agenda.has(Agenda::kWork) || has_results_to_deliver() || mailbox.has_mail()) {
     return UCS_ERR_BUSY;
   }
   cq.arm();

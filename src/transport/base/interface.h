@@ -78,8 +78,18 @@ class Interface : public ucx::Interface {
   virtual bool borrow_queue(Endpoint& /*ep*/) { return false; }
 
   // For poll.h.
-  void complete(const mlx5::Cqe& cqe, bool may_merge);
-  unsigned end_busy_pass(unsigned taken);
+  void complete_run() noexcept;
+  void fail_run() noexcept;
+  void complete_one(const mlx5::Cqe& cqe);
+  void grow_if_behind();
+  // What a progress call does before it polls. Returns whether it made callbacks.
+  unsigned catch_up();
+  unsigned run_agenda();
+  // Each buffer is a CQE to come, so the CQ's room goes back first.
+  [[gnu::always_inline]] void publish_receives() {
+    cq.ring.publish();
+    rx.publish();
+  }
 
   // Any thread may ask. What it reads of the queues may be a moment out of date.
   control::InterfaceStatus status(bool with_peers) const;
@@ -161,11 +171,11 @@ class Interface : public ucx::Interface {
   virtual void on_mail() {}
   // The transport's own work at the end of a progress call. Returns how many callbacks it made.
   virtual unsigned housekeep() = 0;
-  virtual ucs_status_t flush(Endpoint& ep, bool remote, uct_completion_t* completion) = 0;
+  virtual ucs_status_t flush(Endpoint& ep, bool remote, uct_completion_t* completion) noexcept = 0;
   // `ep` is marked as failed. It may be called again, until it returns UCS_OK.
   virtual ucs_status_t cancel(Endpoint& ep, uct_completion_t* completion) = 0;
   virtual bool flush_all() = 0;  // true when nothing is in flight
-  virtual ucs_status_t check(Endpoint& ep, uct_completion_t* completion) = 0;
+  virtual ucs_status_t check(Endpoint& ep, uct_completion_t* completion) noexcept = 0;
   virtual void describe_work(const Endpoint& ep, control::PeerStatus& status) const = 0;
 
   // What the transports build on.
@@ -216,11 +226,19 @@ class Interface : public ucx::Interface {
   // From then on sends are refused, and pending requests only wait to be purged.
   void mark_failed(Endpoint& ep, ucs_status_t status);
   bool may_pass_pending(const Endpoint& ep) const { return ep.pending.empty() || serving_ == &ep; }
+  bool is_serving(const Endpoint& ep) const { return serving_ == &ep; }
   // Adds a record that completes at `end`. It returns what a flush does.
   ucs_status_t notify_at(OperationList& list, uint16_t end, uct_completion_t* completion,
                          Operation::Kind kind = Operation::Kind::kNotify);
-  void retire(SendQueue& queue);
-  unsigned run_agenda();
+  void retire(SendQueue& queue) {
+    if (!queue.operations.empty() || !queue.spent.empty()) {
+      retire_some(queue);
+    }
+  }
+  // Whether this is within a completion, and more of that queue's are due.
+  bool has_results_to_deliver() const {
+    return retiring_ != nullptr && retiring_->operations.has_due(retiring_->completed);
+  }
 
   // Moves the QP to the error state, and sees to it that a CQE tells when it is empty.
   void stop(SendQueue& queue);
@@ -239,7 +257,8 @@ class Interface : public ucx::Interface {
   const SendQueue* shared_queue_ = nullptr;  // if all endpoints post to one
   unsigned buffers_per_post_ = 1;
   bool has_stopped_queue_ = false;
-  bool wants_housekeeping_ = false;  // after the next send CQE
+  bool wants_housekeeping_ = false;  // and another look at duties and pending requests, after a send CQE
+  SendQueue* retiring_ = nullptr;
 
  private:
   void install_operations();
@@ -251,8 +270,11 @@ class Interface : public ucx::Interface {
   uint32_t endpoint_slots() const;
   ucs_status_t create(const uct_ep_params_t& params, uct_ep_h& handle) noexcept;
 
-  ucs_status_t flush_endpoint(Endpoint& ep, unsigned flags, uct_completion_t* completion);
-  ucs_status_t add_pending(Endpoint& ep, uct_pending_req_t& request, unsigned flags);
+  static ucs_status_t add_pending(uct_ep_h handle, uct_pending_req_t* request, unsigned flags) noexcept;
+  ucs_status_t add_first_pending(Endpoint& ep, uct_pending_req_t& request, bool may_run_async) noexcept;
+  static ucs_status_t flush_endpoint(uct_ep_h handle, unsigned flags, uct_completion_t* completion) noexcept;
+  ucs_status_t flush_carefully(Endpoint& ep, unsigned flags, uct_completion_t* completion) noexcept;
+  static ucs_status_t check_endpoint(uct_ep_h handle, unsigned flags, uct_completion_t* completion) noexcept;
   void purge_pending(Endpoint& ep, uct_pending_purge_callback_t callback, void* argument);
   uct_pending_req_t& take_pending(Endpoint& ep);
   void keep_pending(Endpoint& ep, uct_pending_req_t& request, bool may_run_async, bool first);
@@ -260,9 +282,12 @@ class Interface : public ucx::Interface {
   unsigned dispatch_pending();
   unsigned serve(Endpoint& ep, unsigned budget, List<Endpoint, Scheduled>& later);
 
-  void complete_in_error(mlx5::Cqe cqe);
-  void fail_send(const mlx5::Cqe& cqe);
-  void fail_receive(const mlx5::Cqe& cqe);
+  SendQueue* note_completion(const mlx5::Cqe& cqe);
+  void follow_up(SendQueue& queue) noexcept;
+  void retire_some(SendQueue& queue) noexcept;
+  static void finish_due(SendQueue& queue) noexcept;
+  void fail_send(SendQueue* queue, const mlx5::Cqe& entry) noexcept;
+  void fail_receive(mlx5::Cqe cqe);
   void read_mail();
 
   // UCP creates and connects endpoints on the async thread, while progress runs on the worker's.

@@ -36,17 +36,43 @@ struct alignas(64) Operation : PoolItem {
 
   // Frees the record, and gives the user the result.
   [[gnu::always_inline]] void finish(ucs_status_t status) {
-    if (kind != Kind::kNotify) {
-      finish_otherwise(status);
+    if (kind == Kind::kNotify) [[likely]] {
+      ucx::complete(release(), status);
       return;
     }
-    uct_completion_t* const user = completion;
-    home->put(*this);
-    ucx::complete(user, status);
+    if (kind < Kind::kNotify) {
+      if (kind == Kind::kBuffers) {
+        home->put_chain(*static_cast<PoolItem*>(target), *chain_end);
+      }
+      home->put(*this);
+      return;
+    }
+    status = status == UCS_OK ? hand_over() : kind == Kind::kCancelled ? UCS_ERR_CANCELED : status;
+    if (uct_completion_t* const user = release()) {
+      ucx::complete(user, status);
+    }
   }
 
  private:
-  void finish_otherwise(ucs_status_t status);
+  [[gnu::always_inline]] uct_completion_t* release() {
+    uct_completion_t* const user = completion;
+    home->put(*this);
+    return user;
+  }
+
+  [[gnu::always_inline]] ucs_status_t hand_over() {
+    if (kind == Kind::kFetch64) {
+      *static_cast<uint64_t*>(target) = mlx5::load<uint64_t>(payload());
+    } else if (kind == Kind::kFetch32) {
+      // The adapter turns only 64-bit replies to host order.
+      *static_cast<uint32_t*>(target) = mlx5::load<mlx5::Be32>(payload()).get();
+    } else if (kind == Kind::kUnpack) {
+      unpack(target, payload(), length);
+    } else {
+      return UCS_ERR_CANCELED;
+    }
+    return UCS_OK;
+  }
 };
 
 static_assert(sizeof(Operation) == 64);
@@ -77,24 +103,11 @@ class SpentBuffers {
 
 class OperationList : public ItemQueue<Operation> {
  public:
-  // Frees the plain buffers that `counter` has passed, and returns the first other record that it has passed.
-  // That one's callback may change anything, so the caller finishes it, then looks again.
-  [[gnu::always_inline]] Operation* retire(uint16_t counter) {
-    while (!empty() && mlx5::has_reached(counter, front()->end)) {
-      Operation* last = front();
-      if (last->kind != Operation::Kind::kBuffer) {
-        return &pop();
-      }
-      for (Operation* next = after(*last);
-           next != nullptr && mlx5::has_reached(counter, next->end) && next->kind == Operation::Kind::kBuffer;
-           next = after(*next)) {
-        last = next;
-      }
-      Operation& first = pop_through(*last);
-      first.home->put_chain(first, last->next);
-    }
-    return nullptr;
+  [[gnu::always_inline]] bool has_due(uint16_t counter) const {
+    return !empty() && mlx5::has_reached(counter, front()->end);
   }
+  // A record's callback may change anything, so they are taken one at a time.
+  [[gnu::always_inline]] Operation* take_due(uint16_t counter) { return has_due(counter) ? &pop() : nullptr; }
 
   void finish_all(ucs_status_t status) {
     while (!empty()) {

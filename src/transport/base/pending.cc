@@ -28,7 +28,9 @@ ucs_status_t Interface::admit(Endpoint& ep, Traffic traffic) {
 
 [[gnu::always_inline]] inline void Interface::keep_pending(Endpoint& ep, uct_pending_req_t& request,
                                                            bool may_run_async, bool first) {
-  waiting_endpoints_ += ep.pending.empty() && !ep.has_failed() ? 1 : 0;
+  if (ep.pending.empty() && !ep.has_failed()) {
+    ++waiting_endpoints_;
+  }
   ++ep.pending_count;
   first ? ep.pending.push_front(request, may_run_async) : ep.pending.push_back(request, may_run_async);
 }
@@ -36,7 +38,9 @@ ucs_status_t Interface::admit(Endpoint& ep, Traffic traffic) {
 [[gnu::always_inline]] inline uct_pending_req_t& Interface::take_pending(Endpoint& ep) {
   uct_pending_req_t& request = ep.pending.pop();
   --ep.pending_count;
-  waiting_endpoints_ -= ep.pending.empty() && !ep.has_failed() ? 1 : 0;
+  if (ep.pending.empty() && !ep.has_failed()) [[unlikely]] {
+    --waiting_endpoints_;
+  }
   return request;
 }
 
@@ -50,20 +54,48 @@ void Interface::mark_failed(Endpoint& ep, ucs_status_t status) {
   close_fast_path(ep);
 }
 
-ucs_status_t Interface::add_pending(Endpoint& ep, uct_pending_req_t& request, unsigned flags) {
-  const bool joins_others = !may_pass_pending(ep) && !ep.has_failed();
-  if (!joins_others && admit(ep, Traffic::kMessage) != UCS_ERR_NO_RESOURCE) {
-    return UCS_ERR_BUSY;
+ucs_status_t Interface::add_pending(uct_ep_h handle, uct_pending_req_t* request, unsigned flags) noexcept {
+  Interface& self = of(handle->iface);
+  Endpoint& ep = Endpoint::of(handle);
+  const bool may_run_async = (flags & UCT_CB_FLAG_ASYNC) != 0;
+  if (self.may_pass_pending(ep) || ep.has_failed()) {
+    return self.add_first_pending(ep, *request, may_run_async);
   }
-  keep_pending(ep, request, (flags & UCT_CB_FLAG_ASYNC) != 0, false);
-  if (!joins_others) {
-    close_fast_path(ep);
-    schedule(ep);
-  }
+  self.keep_pending(ep, *request, may_run_async, false);
   return UCS_OK;
 }
 
-ucs_status_t Interface::flush_endpoint(Endpoint& ep, unsigned flags, uct_completion_t* completion) {
+[[gnu::noinline]] ucs_status_t Interface::add_first_pending(Endpoint& ep, uct_pending_req_t& request,
+                                                            bool may_run_async) noexcept {
+  if (admit(ep, Traffic::kMessage) != UCS_ERR_NO_RESOURCE) {
+    return UCS_ERR_BUSY;
+  }
+  keep_pending(ep, request, may_run_async, false);
+  close_fast_path(ep);
+  schedule(ep);
+  return UCS_OK;
+}
+
+ucs_status_t Interface::check_endpoint(uct_ep_h handle, unsigned flags,
+                                       uct_completion_t* completion) noexcept {
+  Endpoint& ep = Endpoint::of(handle);
+  return flags != 0        ? UCS_ERR_INVALID_PARAM
+         : ep.has_failed() ? ep.status
+                           : of(ep.iface).check(ep, completion);
+}
+
+ucs_status_t Interface::flush_endpoint(uct_ep_h handle, unsigned flags,
+                                       uct_completion_t* completion) noexcept {
+  Interface& self = of(handle->iface);
+  Endpoint& ep = Endpoint::of(handle);
+  if (flags != UCT_FLUSH_FLAG_LOCAL || ep.has_failed() || !ep.pending.empty() || self.tx.depth() != 0) {
+    return self.flush_carefully(ep, flags, completion);
+  }
+  return self.flush(ep, false, completion);
+}
+
+[[gnu::noinline]] ucs_status_t Interface::flush_carefully(Endpoint& ep, unsigned flags,
+                                                          uct_completion_t* completion) noexcept {
   const bool cancels = (flags & UCT_FLUSH_FLAG_CANCEL) != 0;
   ucs_status_t status = UCS_ERR_NO_RESOURCE;
   if (ep.has_failed() && !ep.is_cancelled) {
@@ -83,6 +115,7 @@ ucs_status_t Interface::flush_endpoint(Endpoint& ep, unsigned flags, uct_complet
 void Interface::purge_pending(Endpoint& ep, uct_pending_purge_callback_t callback, void* argument) {
   // The callback may add requests, or destroy the endpoint.
   PendingQueue purged;
+  ep.next_is_message = false;
   while (!ep.pending.empty()) {
     purged.push_back(take_pending(ep), false);
   }
@@ -115,7 +148,7 @@ unsigned Interface::do_duties() {
       agenda.add(Agenda::kWork);
     } else if (ep.is_doomed) {
       if (const std::optional<diag::Cause> cause = ripen(ep)) {
-        Failure failure{.cause = *cause};
+        Failure failure(*cause);
         fail(ep, failure);
         ++failed;
       }
@@ -125,6 +158,7 @@ unsigned Interface::do_duties() {
         ep.pending.empty() ? ep.unlink() : ready_.push_back(ep);
       }
     }
+    wants_housekeeping_ |= !duties_.empty();
   });
   return failed;
 }
@@ -139,12 +173,13 @@ unsigned Interface::dispatch_pending() {
       continue;
     }
     serving_ = &ep;
-    if (admit(ep, Traffic::kMessage) == UCS_OK) {
+    if (admit(ep, ep.next_is_message ? Traffic::kMessage : Traffic::kMemory) == UCS_OK) {
       calls += serve(ep, kRequestsPerPass - calls, later);
     } else if (has_shared_resources()) {
       wait(ep);
     } else {
       ready_.push_front(ep);
+      wants_housekeeping_ = true;
       break;
     }
   }
@@ -157,29 +192,33 @@ unsigned Interface::dispatch_pending() {
   return calls;
 }
 
-// Runs one request; or more, while nobody else waits and the fast path is open.
+// Runs one request; or more, while nobody else waits and there are resources.
 unsigned Interface::serve(Endpoint& ep, unsigned budget, List<Endpoint, Scheduled>& later) {
   Watch watch(*this, ep);
-  unsigned calls = 0;
+  const bool is_async = is_async_pass;
+  unsigned left = budget;
   bool is_stuck = false;
   do {
     const bool may_run_async = PendingQueue::may_run_async(ep.pending.front());
-    if (is_async_pass && !may_run_async) {
+    if (is_async && !may_run_async) [[unlikely]] {
       is_stuck = true;
       break;
     }
     uct_pending_req_t& request = take_pending(ep);
     const ucs_status_t status = request.func(&request);
-    is_stuck = status != UCS_OK && status != UCS_INPROGRESS;
-    calls += is_stuck ? 0 : 1;
-    if (watch.is_gone()) {
-      return calls;
+    if (watch.is_gone()) [[unlikely]] {
+      return budget - left + 1;
     }
-    if (status != UCS_OK) {
+    if (status != UCS_OK) [[unlikely]] {
       keep_pending(ep, request, may_run_async, true);
+      is_stuck = status != UCS_INPROGRESS;
+      if (is_stuck) {
+        break;
+      }
     }
-  } while (!is_stuck && !ep.pending.empty() && ready_.empty() && calls < budget && ep.quota != 0 &&
-           Transmitter::has_fast_room(*ep.queue, kMaxWqeBlocks) && buffers.has_free());
+  } while (--left != 0 && !ep.pending.empty() && ready_.empty() &&
+           ((ep.quota != 0 && Transmitter::has_fast_room(*ep.queue, 1) && buffers.has_free()) ||
+            admit(ep, Traffic::kMemory) == UCS_OK));
 
   if (!ep.pending.empty() && !ep.has_failed()) {
     close_fast_path(ep);
@@ -187,7 +226,7 @@ unsigned Interface::serve(Endpoint& ep, unsigned budget, List<Endpoint, Schedule
       (is_stuck ? later : ready_).push_back(ep);
     }
   }
-  return calls;
+  return budget - left;
 }
 
 }  // namespace belfry::transport

@@ -14,60 +14,72 @@ template <bool kTraced>
   return cqe;
 }
 
-// kCareful is for tracing and for the async thread, so that the usual pass tests for neither.
-template <typename Transport, bool kCareful>
-[[gnu::noinline]] unsigned run_pass(Transport& self) noexcept {
-  mlx5::CompletionRing& ring = self.cq.ring;
-  self.tx.begin_pass();
-  unsigned room = self.max_poll;
-  do {
-    if (ring.has_entry(mlx5::CqeOpcode::kReceiveImmediate)) [[likely]] {
+// Returns how many entries it left room for. kCareful is for tracing and for the async thread, so that the
+// usual pass tests for neither.
+template <bool kCareful, typename Transport>
+[[gnu::always_inline]] inline unsigned take_entries(Transport& self, mlx5::Glance next) {
+  for (unsigned room = self.max_poll;;) {
+    if (next.is(mlx5::CqeOpcode::kReceiveImmediate)) [[likely]] {
       self.template receive<kCareful>(take<kCareful>(self));
-    } else if (!ring.has_entry()) {
-      break;
-    } else if (kCareful && self.is_async_pass && ring.peek().is_error()) {
+    } else if (!kCareful && next.is(mlx5::CqeOpcode::kRequest)) {
+      self.complete_run();
+    } else if (!kCareful && next.is(mlx5::CqeOpcode::kRequestError)) {
+      self.fail_run();
+    } else if (kCareful && self.is_async_pass && self.cq.ring.peek().is_error()) {
       self.agenda.add(Agenda::kWork);
-      break;
-    } else if (ring.peek().opcode() != mlx5::CqeOpcode::kReceiveImmediate) {  // one may have come just now
-      self.complete(take<kCareful>(self), !kCareful);
+      return room;
+    } else {
+      self.complete_one(take<kCareful>(self));
     }
-  } while (--room != 0);
-  ring.publish();
-  self.rx.publish();
+    if (--room == 0) [[unlikely]] {
+      self.grow_if_behind();
+      return 0;
+    }
+    next = self.cq.ring.glance();
+    if (!next.is_entry()) {
+      return room;
+    }
+  }
+}
+
+// Unless it is careful, `first` must be an entry.
+template <typename Transport, bool kCareful>
+[[gnu::noinline]] unsigned run_pass(uct_iface_h iface, mlx5::Glance first) noexcept {
+  auto& self = Interface::of<Transport>(iface);
+  self.tx.begin_pass();
+  const unsigned room = !kCareful || first.is_entry() ? take_entries<kCareful>(self, first) : self.max_poll;
   unsigned count = self.max_poll - room;
+  if (self.rx.has_batch_to_publish()) {
+    self.publish_receives();
+  }
   if (kCareful && count == 0 && !self.is_async_pass) {
     self.tracer.empty_poll();
   }
-  if (room == 0 || self.agenda.has(Agenda::kWork | Agenda::kDoorbells)) {
-    count += self.end_busy_pass(count);
+  if (self.agenda.has(Agenda::kWork | Agenda::kDoorbells)) [[unlikely]] {
+    count += self.run_agenda();
   }
   self.tx.end_pass();
   return count;
 }
 
 template <typename Transport>
-[[gnu::noinline]] unsigned attend(Transport& self) noexcept {
-  self.tx.ring_deferred();  // a callback that makes progress may be waiting for the answer to them
-  if (self.mailbox.has_mail()) {
-    self.agenda.add(Agenda::kWork);
-  }
-  return self.agenda.has(Agenda::kTracing) ? run_pass<Transport, true>(self)
-                                           : run_pass<Transport, false>(self);
+[[gnu::noinline]] unsigned attend(uct_iface_h iface) noexcept {
+  auto& self = Interface::of<Transport>(iface);
+  const unsigned count = self.catch_up();
+  const mlx5::Glance first = self.cq.ring.glance();
+  return count + (first.is_entry() && !self.agenda.has(Agenda::kTracing)
+                      ? run_pass<Transport, false>(iface, first)
+                      : run_pass<Transport, true>(iface, first));
 }
 
 template <typename Transport>
 unsigned progress(uct_iface_h iface) noexcept {
   auto& self = Interface::of<Transport>(iface);
   if (!self.agenda.is_empty() || self.mailbox.has_mail()) [[unlikely]] {
-    return attend(self);
+    return attend<Transport>(iface);
   }
-  return self.cq.ring.has_entry() ? run_pass<Transport, false>(self) : 0;
-}
-
-template <typename Transport>
-[[gnu::noinline]] unsigned progress_under_lock(uct_iface_h iface) noexcept {
-  const std::lock_guard guard(Interface::of(iface).lock);
-  return progress<Transport>(iface);
+  const mlx5::Glance first = self.cq.ring.glance();
+  return first.is_entry() ? run_pass<Transport, false>(iface, first) : 0;
 }
 
 }  // namespace belfry::transport

@@ -13,7 +13,7 @@
 // known at compile time, in place with any size, or staged.
 #pragma once
 
-#include "transport/base/interface.h"
+#include "transport/base/entry.h"
 
 namespace belfry::transport {
 
@@ -39,7 +39,7 @@ struct Attached {
 // The result passes through, which makes this a tail call and spares the fast path a stack frame.
 template <typename Result>
 [[gnu::noinline]] Result ring_by_detour(Interface& interface, SendQueue& queue, size_t blocks,
-                                        Result result) {
+                                        Result result) noexcept {
   interface.tx.ring_by_detour(queue, queue.cursor - blocks * mlx5::kBlockSize, blocks);
   return result;
 }
@@ -81,7 +81,8 @@ struct DirectLane {
       attached.join(queue, end);
       queue.cursor = wqe + blocks * mlx5::kBlockSize;
       if (interface.tx.has_detour()) [[unlikely]] {
-        return ring_by_detour(interface, queue, blocks, result);
+        return interface.tx.joins_deferred(queue, blocks) ? result
+                                                          : ring_by_detour(interface, queue, blocks, result);
       }
       interface.tx.ring_plainly(queue, wqe, end, blocks);
       return result;
@@ -230,28 +231,9 @@ template <size_t kVectorSize, typename Op, typename Result, typename... Args>
   return post_from_size<kVectorSize, kFewestBlocks<kVectorSize, Op>, Op, Result>(handle, widened(args)...);
 }
 
-template <auto kPost, typename Result, typename... Args>
-[[gnu::noinline]] Result post_after_waiting(uct_ep_h handle, Args... args) noexcept {
-  const std::lock_guard guard(Interface::of(handle->iface).lock);
-  return kPost(handle, args...);
-}
-
-template <auto kPost, typename Result, typename... Args>
-Result post_under_lock(uct_ep_h handle, Args... args) noexcept {
-  ucx::AsyncLock& lock = Interface::of(handle->iface).lock;
-  if (!lock.lock_if_free()) {
-    return post_after_waiting<kPost, Result>(handle, args...);
-  }
-  const Result result = kPost(handle, args...);
-  lock.unlock_outermost();
-  return result;
-}
-
-// Puts an operation into its place in the table.
 template <size_t kVectorSize, typename Op, typename Result, typename... Args>
 void install(const Interface& interface, Result (*&place)(uct_ep_h, Args...)) {
-  constexpr auto kPost = post<kVectorSize, Op, Result, Args...>;
-  place = interface.needs_lock ? post_under_lock<kPost, Result, Args...> : kPost;
+  install_call<post<kVectorSize, Op, Result, Args...>>(interface, place);
 }
 
 }  // namespace belfry::transport

@@ -4,51 +4,94 @@
 
 namespace belfry::transport {
 
-[[gnu::flatten]] void Interface::complete(const mlx5::Cqe& cqe, bool may_merge) {
-  if (cqe.opcode() != mlx5::CqeOpcode::kRequest) [[unlikely]] {
-    complete_in_error(cqe);
-    return;
-  }
-  const uint32_t before = cq.ring.taken() - 1;
-  const mlx5::Cqe& last = may_merge && cq.ring.has_entry() ? cq.ring.take_run(cqe) : cqe;
-  counters.send_cqes += cq.ring.taken() - before;
+// Takes note of a send CQE, and returns its queue.
+[[gnu::always_inline]] inline SendQueue* Interface::note_completion(const mlx5::Cqe& cqe) {
   // No QP is destroyed before its last CQE has been taken, unless the interface is dead.
-  SendQueue* queue = tx.find(last.qpn());
+  SendQueue* queue = tx.find(cqe.qpn());
+  if (queue != nullptr) [[likely]] {
+    tx.complete(*queue, queue->ring.index_after(cqe.wqe_counter.get()));
+    if (queue->owner != nullptr) {
+      queue->owner->has_worked = true;
+    }
+  }
+  cq.ring.publish();  // before its credits are spent again
+  return queue;
+}
+
+[[gnu::noinline]] void Interface::complete_run() noexcept {
+  const uint32_t skipped = cq.ring.skip_run();
+  counters.send_cqes += skipped + 1;
+  SendQueue* queue = note_completion(cq.ring.take());
   if (queue == nullptr) [[unlikely]] {
     return;
   }
-  const uint16_t end = queue->ring.index_after(last.wqe_counter.get());
-  cq.ring.publish();  // before its credits are spent again
-  tx.complete(*queue, end);
-  tx.extend(*queue);
-  if (queue->owner != nullptr) {
-    queue->owner->has_worked = true;
+  if (skipped != 0 || queue->is_cramped || wants_housekeeping_ ||
+      (queue->owner != nullptr && !queue->owner->pending.empty())) [[unlikely]] {
+    follow_up(*queue);
+  } else {
+    finish_due(*queue);
   }
-  wake_waiters(queue->owner);
-  retire(*queue);
+}
+
+void Interface::complete_one(const mlx5::Cqe& cqe) {
+  if (cqe.opcode() == mlx5::CqeOpcode::kRequest) {
+    ++counters.send_cqes;
+    if (SendQueue* queue = note_completion(cqe)) {
+      follow_up(*queue);
+    }
+  } else if (cqe.opcode() == mlx5::CqeOpcode::kRequestError) {
+    fail_send(tx.find(cqe.qpn()), cqe);
+  } else {
+    fail_receive(cqe);
+  }
+}
+
+[[gnu::noinline]] void Interface::follow_up(SendQueue& queue) noexcept {
+  tx.extend(queue);
+  wake_waiters(queue.owner);
+  retire(queue);
 }
 
 void Interface::wake_waiters(Endpoint* ep) {
   if (ep != nullptr && !ep->pending.empty()) {
     schedule(*ep);
   }
-  if (wants_housekeeping_ || !ready_.empty() || !duties_.empty()) {
+  if (wants_housekeeping_) {
     agenda.add(Agenda::kWork);
   }
 }
 
-void Interface::retire(SendQueue& queue) {
-  queue.seal_spent();
-  if (queue.operations.empty()) {
-    return;
-  }
+// Several operations may be due. A callback of one must find the rest as if their CQEs were still to come: a
+// flush waits for them, and a progress call finishes them.
+[[gnu::noinline]] void Interface::retire_some(SendQueue& queue) noexcept {
   if (is_async_pass) [[unlikely]] {
     agenda.add(Agenda::kWork);
     return;
   }
-  while (Operation* operation = queue.operations.retire(queue.completed)) {
+  retiring_ = &queue;
+  agenda.add(Agenda::kRetiring);
+  finish_due(queue);
+  agenda.remove(Agenda::kRetiring);
+  retiring_ = nullptr;
+}
+
+[[gnu::noinline]] void Interface::finish_due(SendQueue& queue) noexcept {
+  queue.seal_spent();
+  while (Operation* operation = queue.operations.take_due(queue.completed)) {
     operation->finish(UCS_OK);
   }
+}
+
+unsigned Interface::catch_up() {
+  tx.ring_deferred();  // a callback that makes progress may be waiting for the answer to them
+  if (mailbox.has_mail()) {
+    agenda.add(Agenda::kWork);
+  }
+  if (!has_results_to_deliver()) {
+    return 0;
+  }
+  finish_due(*retiring_);
+  return 1;
 }
 
 ucs_status_t Interface::notify_at(OperationList& list, uint16_t end, uct_completion_t* completion,
@@ -88,6 +131,7 @@ unsigned Interface::run_agenda() {
   // Housekeeping may hand out what pending requests were waiting for, hence a second round.
   for (int round = 0; round < 2 && agenda.has(Agenda::kWork); ++round) {
     agenda.remove(Agenda::kWork);
+    wants_housekeeping_ = false;  // each of these asks again if it leaves something undone
     if (!duties_.empty()) {
       count += do_duties();
     }
@@ -100,13 +144,13 @@ unsigned Interface::run_agenda() {
   return count;
 }
 
-unsigned Interface::end_busy_pass(unsigned taken) {
-  // A backlog of half the buffers may have been all of them a moment ago.
-  if (taken == max_poll && rx.posted() < rx.max_posted() && cq.ring.has_more_than(rx.posted() / 2)) {
+// A backlog of half the buffers may have been all of them a moment ago.
+void Interface::grow_if_behind() {
+  if (rx.posted() < rx.max_posted() &&
+      cq.ring.glance_ahead(rx.posted() / 2).is(mlx5::CqeOpcode::kReceiveImmediate)) {
     rx.grow();
-    rx.publish();
+    publish_receives();
   }
-  return run_agenda();
 }
 
 }  // namespace belfry::transport

@@ -7,6 +7,8 @@
 namespace belfry::transport {
 namespace {
 
+constexpr unsigned kLargestBatch = 16;
+
 // Before the payload come the user's headroom and UCT's release pointer, or what the adapter writes there.
 size_t payload_offset(const Receiver::Options& options) {
   const size_t least =
@@ -43,6 +45,7 @@ void Receiver::post_new(unsigned count) {
     attach(index, pool_.take<ReceiveBuffer>());
     repost(wqe(index), index);
   }
+  batch_ = std::clamp(posted_ / 32, 1U, kLargestBatch);
 }
 
 void Receiver::grow() noexcept { post_new(std::min(posted_, options_.max_count - posted_)); }
@@ -56,9 +59,13 @@ ReceiveBuffer& Receiver::detach(mlx5::Be16 index) {
   } else {
     entry.link.next = std::exchange(first_bare_, index);
     ++bare_count_;
+    batch_ = 1;  // every buffer counts now
+    batch_end_ = 0;
   }
   return buffer;
 }
+
+[[gnu::noinline]] void Receiver::lend_from(mlx5::Be16 index) noexcept { lend(detach(index)); }
 
 bool Receiver::release(ReceiveBuffer& buffer) {
   if (bare_count_ == 0) {

@@ -44,21 +44,31 @@ class Receiver {
   [[gnu::always_inline]] void repost(mlx5::ReceiveWqe& wqe, mlx5::Be16 index) {
     queue_.ring.append(wqe, index);
   }
-  // Only after the CQ's consumer index, since each buffer is a CQE to come.
-  [[gnu::always_inline]] void publish() const { queue_.ring.publish(); }
+  // The adapter hears of reposted buffers a few at a time.
+  [[gnu::always_inline]] bool has_batch_to_publish() const { return queue_.ring.appended() >= batch_end_; }
+  [[gnu::always_inline]] void publish() {
+    queue_.ring.publish();
+    batch_end_ = queue_.ring.appended() + batch_;
+  }
 
   // Where a message is: in its buffer, or scattered into or before its CQE.
   [[gnu::always_inline]] static bool is_scattered(const mlx5::Cqe& cqe) {
     return (cqe.opcode_owner & (mlx5::kScatter32 | mlx5::kScatter64)) != 0;
   }
-  [[gnu::always_inline]] static const std::byte* scattered_data(const mlx5::Cqe& cqe) {
-    return reinterpret_cast<const std::byte*>(&cqe) -
-           (cqe.opcode_owner & mlx5::kScatter64) * (sizeof(cqe) / mlx5::kScatter64);
+  [[gnu::always_inline]] static void copy_scattered(const mlx5::Cqe& cqe, std::byte* to) {
+    if ((cqe.opcode_owner & mlx5::kScatter32) != 0) {
+      std::memcpy(to, &cqe, sizeof(cqe) / 2);
+    } else {
+      std::memcpy(to, &cqe - 1, sizeof(cqe));
+    }
   }
   const std::byte* data_of(const mlx5::Cqe& cqe) const {
-    return is_scattered(cqe) ? scattered_data(cqe) : wqe(cqe.wqe_counter).buffer();
+    const mlx5::Cqe* start = (cqe.opcode_owner & mlx5::kScatter32) != 0 ? &cqe : &cqe - 1;
+    return is_scattered(cqe) ? reinterpret_cast<const std::byte*>(start) : wqe(cqe.wqe_counter).buffer();
   }
 
+  // Whether a buffer can be kept without leaving the adapter short of them.
+  bool can_spare() { return pool_.reserve(1) || bare_count_ < posted_ / 2; }
   // Takes the buffer away from its WQE, and reposts that with another.
   ReceiveBuffer& detach(mlx5::Be16 index);
   std::byte* payload(ReceiveBuffer& buffer) const {
@@ -69,6 +79,7 @@ class Receiver {
     const void* const release = &release_;  // goes before the headroom, which may have any length
     std::memcpy(payload(buffer) - options_.headroom - sizeof(release), &release, sizeof(release));
   }
+  void lend_from(mlx5::Be16 index) noexcept;
   ReceiveBuffer& lent(void* descriptor) const {
     return *reinterpret_cast<ReceiveBuffer*>(static_cast<std::byte*>(descriptor) + options_.headroom -
                                              payload_offset_);
@@ -89,6 +100,8 @@ class Receiver {
   verbs::SharedReceiveQueue queue_;
   uct_recv_desc_t& release_;
   unsigned posted_ = 0;
+  uint64_t batch_ = 1;
+  uint64_t batch_end_ = 0;
   // WQEs for which there was no memory, linked through their own link fields.
   unsigned bare_count_ = 0;
   mlx5::Be16 first_bare_{0};

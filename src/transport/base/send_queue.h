@@ -19,8 +19,6 @@ inline constexpr size_t kMaxWqeSize = kMaxWqeBlocks * mlx5::kBlockSize;
 
 // A QP's send side. Its counters are in blocks, and completed <= signalled <= ring.producer().
 struct SendQueue : Hook<InUse>, Hook<Unrung>, Hook<Retired> {
-  static constexpr uint16_t kFirstAppetite = 8;
-
   SendQueue() = default;
   SendQueue(verbs::QpKind kind, const verbs::QpSetup& setup) : qp(std::in_place, kind, setup) {
     ring = qp->send_ring();
@@ -58,9 +56,11 @@ struct SendQueue : Hook<InUse>, Hook<Unrung>, Hook<Retired> {
   }
   void close() { limit = nullptr; }
 
+  Endpoint* owner = nullptr;  // none on UD
+
   // The fast path may write a WQE at `cursor` if it ends by `limit`. That one test stands for the ring's end,
   // its free space, CQ credits, moderation, a fence, pending requests and failure.
-  std::byte* cursor = nullptr;
+  alignas(64) std::byte* cursor = nullptr;
   std::byte* limit = nullptr;
   mlx5::SendRing ring;
   OperationList operations;
@@ -68,13 +68,16 @@ struct SendQueue : Hook<InUse>, Hook<Unrung>, Hook<Retired> {
   uint16_t completed = 0;
   uint16_t signalled = 0;
   uint16_t paid_until = 0;        // CQ credits are held up to here, at or past the producer
-  uint16_t newest = 0;            // the last WQE whose doorbell was put off
   uint16_t trailing_control = 0;  // blocks at the end that are ours and not the user's
   uint16_t seen_at_sweep = 0;
   uint16_t flushed_until = 0;
-  uint16_t appetite = kFirstAppetite;  // the most blocks that the fast path is opened for
-  uint64_t fenced_reads = 0;           // the interface's reads and atomics at the last fence
+  uint16_t share = 0;         // of the interface's credits
+  uint16_t shared_from = 0;   // the producer when that was worked out
+  uint32_t shared_at = 0;     // and the interface's count of WQEs
+  uint64_t fenced_reads = 0;  // the interface's reads and atomics at the last fence
   uint32_t rung_in_pass = 0;
+  uint8_t newest_blocks = 0;     // of the last WQE whose doorbell was put off
+  bool defers_untraced = false;  // further WQEs need only be counted
   bool holds_nop_credit = false;
   uint8_t next_flags = 0;       // for the next WQE, which must take the careful path
   bool flushes_singly = false;  // the last flush was for one WQE
@@ -83,7 +86,6 @@ struct SendQueue : Hook<InUse>, Hook<Unrung>, Hook<Retired> {
   bool is_broken = false;       // and that has been dealt with, so its CQEs only free the ring
   bool last_wqe_reached = false;
   std::optional<uint8_t> event;  // the async event that stopped it
-  Endpoint* owner = nullptr;     // none on UD
   std::optional<verbs::QueuePair> qp;
 };
 

@@ -31,7 +31,7 @@ control::InterfaceStatus Interface::status(bool with_peers) const {
                                                {"retransmits", counters.retransmits},
                                                {"receive", rx.received() - not_messages},
                                                {"dropped", counters.dropped},
-                                               {"doorbells", counters.doorbells()},
+                                               {"doorbells", counters.wqes() - tx.doorbells_saved()},
                                                {"send_cqes", counters.send_cqes},
                                                {"send_errors", counters.send_errors},
                                                {"send_flushes", counters.send_flushes},

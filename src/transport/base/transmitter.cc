@@ -7,8 +7,9 @@
 namespace belfry::transport {
 
 Transmitter::Transmitter(const Options& options, Agenda& agenda, Counters& counters)
-    : spare_credits_(static_cast<int>(options.credits - options.credits / 4)),
-      reserve_(static_cast<int>(options.credits / 4)),
+    : spare_credits_(static_cast<int>(options.credits - options.credits / 8)),
+      reserve_(static_cast<int>(options.credits / 8)),
+      shared_credits_(options.credits / 4 * 3),
       options_(options),
       agenda_(agenda),
       counters_(counters) {}
@@ -35,65 +36,67 @@ void Transmitter::remove(SendQueue& queue) {
   (*by_number_[qpn >> kLeafBits])[qpn & (kLeafSize - 1)] = nullptr;
 }
 
-// The blocks that a queue may go without a CQE. As a share of what is spare, it shrinks for all alike when
-// many queues are in use.
-int Transmitter::allowance() const {
-  return std::min(static_cast<int>(options_.moderation), spare_credits_ >> 3);
+// The blocks that a queue may go without a CQE.
+int Transmitter::allowance(const SendQueue& queue) const {
+  return std::min<int>(queue.share, spare_credits_ >> 3);
+}
+
+// A queue's share of the credits is its share of the recent traffic. One that has only just begun may never
+// use what it is given.
+void Transmitter::update_share(SendQueue& queue) const {
+  constexpr unsigned kFirstShare = 8;
+  const auto now = static_cast<uint32_t>(counters_.wqes());
+  const uint32_t all = now - std::exchange(queue.shared_at, now);
+  const uint16_t own = queue.ring.producer() - std::exchange(queue.shared_from, queue.ring.producer());
+  const uint64_t share =
+      queue.Hook<InUse>::is_linked() ? uint64_t{shared_credits_} * own / (all | 1) : kFirstShare;
+  queue.share = std::min<uint64_t>(share, options_.moderation);
 }
 
 void Transmitter::post(SendQueue& queue, mlx5::Control control, StagedWqe& wqe, uint64_t& counter) {
   refund(queue);
-  const int allowed = allowance();
+  update_share(queue);
+  const int allowed = allowance(queue);
   const int blocks = static_cast<int>(mlx5::blocks_for(control.segments));
   const int unsignalled = queue.unsignalled() + blocks;
   // The ring's end comes this way anyhow. Signalling there lets moderation's turns fall on it from then on.
-  const bool is_due = unsignalled >= allowed || (unsignalled > allowed / 4 &&
-                                                 blocks >= static_cast<int>(queue.ring.blocks_before_end()));
+  const bool is_at_end = blocks >= static_cast<int>(queue.ring.blocks_before_end());
+  const bool is_due = unsignalled >= (is_at_end ? allowed / 4 : allowed - allowed / 4);
   control.flags |= std::exchange(queue.next_flags, 0) | (is_due ? mlx5::kSignalled : 0);
   if (allowed > 1 && !std::exchange(queue.holds_nop_credit, true)) {
     --spare_credits_;
   }
   ++counter;
   emit(queue, control, wqe);
-  if (is_due && allowed < static_cast<int>(options_.moderation) && queue.Hook<InUse>::is_linked())
-      [[unlikely]] {
+  queue.seen_at_sweep = queue.ring.producer();
+  if (!queue.Hook<InUse>::is_linked()) {
+    in_use_.push_back(queue);
+  }
+  if (is_due && allowed < queue.share) [[unlikely]] {
     sweep(queue);
   }
-  queue.seen_at_sweep = queue.ring.producer();
-  in_use_.push_back(queue);
 }
 
 [[gnu::always_inline]] inline void Transmitter::emit(SendQueue& queue, const mlx5::Control& control,
                                                      StagedWqe& wqe) {
   const unsigned blocks = mlx5::blocks_for(control.segments);
   const uint16_t end = queue.ring.producer() + blocks;
-  std::byte* const bytes = wqe.bytes.data();
-  queue.ring.write_control(bytes, control);
   if ((control.flags & mlx5::kSignalled) != 0) {
     queue.signalled = end;
   }
   queue.paid_until = end;
-  queue.cursor = queue.ring.block(end);
   spare_credits_ -= static_cast<int>(blocks);
-  const auto ring_in = [&](unsigned count) __attribute__((always_inline)) {
-    queue.ring.copy_in(bytes, count);
-    queue.ring.advance(count);
-    has_detour() ? ring_by_detour(queue, bytes, count) : ring_plainly(queue, bytes, end, count);
-  };
-  blocks == 1 ? ring_in(1) : ring_in(blocks);  // the usual size gets code without loops
+  copy_and_ring(queue, control, wqe, blocks);
   queue.seal_spent();
 }
 
 void Transmitter::open(SendQueue& queue) {
   const int unsignalled = queue.unsignalled();
-  // A queue that has only just begun may never use what it is given.
-  const int wanted = std::min({allowance() - unsignalled, static_cast<int>(queue.ring.blocks_before_end()),
-                               static_cast<int>(queue.appetite)}) -
-                     1;
+  const int wanted =
+      std::min(allowance(queue) - unsignalled, static_cast<int>(queue.ring.blocks_before_end())) - 1;
   const int room = static_cast<int>(queue.ring.blocks()) - queue.outstanding() - kHeadroom;
   const int blocks = std::min(wanted, room);
   queue.is_cramped = room < wanted;
-  queue.appetite = std::min<unsigned>(queue.appetite * 16, options_.moderation);
   if (blocks > 0 && queue.holds_nop_credit) {
     queue.limit = queue.cursor + blocks * mlx5::kBlockSize;
     queue.paid_until += blocks;
@@ -108,10 +111,7 @@ void Transmitter::refund(SendQueue& queue) {
   queue.paid_until = queue.ring.producer();
 }
 
-[[gnu::noinline]] void Transmitter::signal_tail(SendQueue& queue) {
-  if (queue.unsignalled() == 0) {
-    return;
-  }
+[[gnu::noinline]] void Transmitter::post_nop(SendQueue& queue) noexcept {
   refund(queue);
   queue.holds_nop_credit = false;
   ++spare_credits_;
@@ -123,25 +123,15 @@ void Transmitter::refund(SendQueue& queue) {
   emit(queue, {.flags = mlx5::kSignalled}, nop);
 }
 
-void Transmitter::signal_for_flush(SendQueue& queue) {
-  if (queue.flushed_until != queue.ring.producer()) {
-    queue.flushes_singly = queue.ring.index_after(queue.flushed_until) == queue.ring.producer();
-  }
-  if (queue.unsignalled() != 0) {
-    signal_tail(queue);
-  }
-  queue.flushed_until = queue.ring.producer();
-}
-
 void Transmitter::put_to_rest(SendQueue& queue) {
   spare_credits_ += std::exchange(queue.holds_nop_credit, false) ? 1 : 0;
   refund(queue);
-  queue.appetite = SendQueue::kFirstAppetite;
   queue.Hook<InUse>::unlink();
 }
 
-// Wins back the credits of queues that have posted nothing while `busy` used up its allowance.
-[[gnu::noinline]] void Transmitter::sweep(const SendQueue& busy) {
+// Wins back the credits of queues that have posted nothing since its last visit.
+[[gnu::noinline]] void Transmitter::sweep(SendQueue& busy) {
+  in_use_.push_back(busy);
   for (int visits = 0; visits < 2 && &in_use_.front() != &busy; ++visits) {
     SendQueue& queue = in_use_.front();
     in_use_.push_back(queue);
@@ -188,11 +178,12 @@ void Transmitter::ring_or_defer(Transmitter& self, SendQueue& queue, const std::
     ring<kTraced>(self, queue, wqe, blocks);
     return;
   }
-  queue.newest = queue.ring.producer() - blocks;
+  queue.newest_blocks = blocks;
+  queue.defers_untraced = !kTraced;
   if constexpr (kTraced) {
-    self.tracer_->wqe(queue, queue.newest);
+    self.tracer_->wqe(queue, queue.ring.producer() - blocks);
   }
-  ++self.counters_.doorbells_saved;
+  ++self.doorbells_saved_;
   if (!queue.Hook<Unrung>::is_linked()) {
     self.unrung_.push_back(queue);
     self.agenda_.add(Agenda::kDoorbells);
@@ -205,14 +196,15 @@ void Transmitter::ring_newest(Transmitter& self, SendQueue& queue) {
     self.tracer_->doorbell(queue, false);
   }
   queue.ring.publish(queue.ring.producer());
-  self.doorbell_.ring(queue.ring.block(queue.newest));
+  queue.defers_untraced = false;
+  self.doorbell_.ring(queue.ring.block(queue.ring.producer() - queue.newest_blocks));
 }
 
 void Transmitter::ring_all_deferred() {
   agenda_.remove(Agenda::kDoorbells);
   ++pass_;
   while (!unrung_.empty()) {
-    --counters_.doorbells_saved;
+    --doorbells_saved_;
     ring_newest_(*this, unrung_.pop_front());
   }
 }

@@ -55,6 +55,15 @@ class Transmitter {
 
   // Whether ringing takes more than a plain BlueFlame copy.
   [[gnu::always_inline]] bool has_detour() const { return detours_ != 0; }
+  // True if the queue has a doorbell coming, which will do for this WQE too.
+  [[gnu::always_inline]] bool joins_deferred(SendQueue& queue, size_t blocks) {
+    if (!queue.defers_untraced) {
+      return false;
+    }
+    queue.newest_blocks = blocks;
+    ++doorbells_saved_;
+    return true;
+  }
   void ring_by_detour(SendQueue& queue, const std::byte* wqe, size_t blocks) {
     (depth() != 0 ? detour_in_pass_ : detour_at_rest_)(*this, queue, wqe, blocks);
   }
@@ -73,12 +82,32 @@ class Transmitter {
   }
   // Needs has_room(), which suffices for one control message and one other WQE. Leaves the queue closed.
   void post(SendQueue& queue, mlx5::Control control, StagedWqe& wqe, uint64_t& counter);
+  // The same for an unsignalled WQE, within the fast path's room, which stays open. False if that has none.
+  bool post_if_open(SendQueue& queue, const mlx5::Control& control, StagedWqe& wqe, uint64_t& counter) {
+    const unsigned blocks = mlx5::blocks_for(control.segments);
+    if (!has_fast_room(queue, blocks)) {
+      return false;
+    }
+    ++counter;
+    copy_and_ring(queue, control, wqe, blocks);
+    return true;
+  }
   // Lets the fast path run for as long as it safely can. Only right after a post.
   void open(SendQueue& queue);
   // Sees to it that a CQE will come for everything posted so far. It needs no room.
-  void signal_tail(SendQueue& queue);
+  void signal_tail(SendQueue& queue) {
+    if (queue.unsignalled() != 0) {
+      post_nop(queue);
+    }
+  }
   // The same for a user's flush, taking note of whether it was for a single WQE.
-  void signal_for_flush(SendQueue& queue);
+  void signal_for_flush(SendQueue& queue) {
+    if (queue.flushed_until != queue.ring.producer()) {
+      queue.flushes_singly = queue.ring.index_after(queue.flushed_until) == queue.ring.producer();
+    }
+    signal_tail(queue);
+    queue.flushed_until = queue.ring.producer();
+  }
   // After a completion: lets a fast path that was short of ring use the room that came back.
   void extend(SendQueue& queue) {
     if (queue.is_cramped && queue.limit != nullptr) {
@@ -117,6 +146,8 @@ class Transmitter {
     }
   }
 
+  uint64_t doorbells_saved() const { return doorbells_saved_; }
+
   // Null turns tracing off.
   void set_tracer(const Tracer* tracer);
 
@@ -135,12 +166,30 @@ class Transmitter {
   template <bool kTraced>
   static void ring_newest(Transmitter& self, SendQueue& queue);
 
+  [[gnu::always_inline]] void copy_and_ring(SendQueue& queue, const mlx5::Control& control, StagedWqe& wqe,
+                                            unsigned blocks) {
+    std::byte* const bytes = wqe.bytes.data();
+    queue.ring.write_control(bytes, control);
+    const auto ring_in = [&](unsigned count) __attribute__((always_inline)) {
+      queue.ring.copy_in(bytes, count);
+      queue.ring.advance(count);
+      queue.cursor = queue.ring.block(queue.ring.producer());
+      if (!has_detour()) {
+        ring_plainly(queue, bytes, queue.ring.producer(), count);
+      } else if (!joins_deferred(queue, count)) {
+        ring_by_detour(queue, bytes, count);
+      }
+    };
+    blocks == 1 ? ring_in(1) : ring_in(blocks);  // the usual size gets code without loops
+  }
   void emit(SendQueue& queue, const mlx5::Control& control, StagedWqe& wqe);
+  void post_nop(SendQueue& queue) noexcept;
   void ring_all_deferred();
   void refund(SendQueue& queue);
-  int allowance() const;
+  int allowance(const SendQueue& queue) const;
+  void update_share(SendQueue& queue) const;
   void put_to_rest(SendQueue& queue);
-  void sweep(const SendQueue& busy);
+  void sweep(SendQueue& busy);
 
   mlx5::Doorbell doorbell_;
   unsigned detours_ = 0;  // kInPass for each pass under way, and 1 if a plain copy never does
@@ -149,7 +198,9 @@ class Transmitter {
   // signalled WQEs only.
   int spare_credits_;
   int reserve_;
+  unsigned shared_credits_;  // fewer than are spare, since some are out until their CQEs come
   uint32_t pass_ = 1;
+  uint64_t doorbells_saved_ = 0;
   Detour detour_in_pass_ = nullptr;
   Detour detour_at_rest_ = nullptr;
   void (*ring_newest_)(Transmitter&, SendQueue&) = nullptr;
@@ -157,7 +208,7 @@ class Transmitter {
   Agenda& agenda_;
   Counters& counters_;
   const Tracer* tracer_ = nullptr;
-  List<SendQueue, InUse> in_use_;  // those that hold any credit, by their last careful post
+  List<SendQueue, InUse> in_use_;  // those that may hold credits
   List<SendQueue, Unrung> unrung_;
   std::array<std::unique_ptr<Leaf>, (mlx5::kQpnMask >> kLeafBits) + 1> by_number_;
 };

@@ -37,7 +37,7 @@ DcInterface::Initiator* DcInterface::find_initiator() {
     const Endpoint* owner = initiator.owner;
     const bool is_spare =
         owner == nullptr || (!can_grow_ && (!owner->is_linked() || initiator.turns >= kTurns));
-    if (initiator.is_idle() && !initiator.is_stopped && is_spare) {
+    if (initiator.is_idle() && !initiator.is_stopped && is_spare && initiator.operations.empty()) {
       return &initiator;
     }
   } while (next_initiator_ != first);
@@ -118,7 +118,7 @@ bool DcInterface::has_queue(Endpoint& ep) {
 }
 
 void DcInterface::wait(Endpoint& ep) {
-  const bool needs_grant = ep.quota == 0 && ep.awaits_grant && !ep.has_duties();
+  const bool needs_grant = ep.next_is_message && !ep.has_duties();
   // An owner whose turn is over waits for its last CQE first.
   if (ep.queue->is_idle() && !needs_grant && (ep.queue == &no_queue_ || !waiters_.empty())) {
     waiters_.push_back(ep);

@@ -50,17 +50,7 @@ void DcInterface::halt(Endpoint& ep, OperationList& lost) {
 
 void DcInterface::dispose(Endpoint& ep) { ep.~Endpoint(); }
 
-void DcInterface::on_qp_event(const AsyncEvent& event) {
-  // A target carries on after a peer's bad request.
-  if (event.qpn == target_.number() && event.type == IBV_EVENT_QP_FATAL) {
-    die(diag::Cause::of_event(event.type));
-  } else {
-    ReliableInterface::on_qp_event(event);
-  }
-}
-
 unsigned DcInterface::housekeep() {
-  wants_housekeeping_ = false;
   if (std::exchange(has_stopped_queue_, false)) {
     for (Initiator& initiator : initiators_) {
       // A doomed owner still needs it to tell why.
@@ -72,7 +62,7 @@ unsigned DcInterface::housekeep() {
     }
   }
   serve_waiters();
-  wants_housekeeping_ = has_stopped_queue_ || !waiters_.empty();
+  wants_housekeeping_ |= has_stopped_queue_ || !waiters_.empty();
   return 0;
 }
 

@@ -40,7 +40,6 @@ class DcInterface final : public reliable::ReliableInterface {
   void halt(Endpoint& ep, OperationList& lost) override;
   void dispose(Endpoint& ep) override;
   unsigned housekeep() override;
-  void on_qp_event(const AsyncEvent& event) override;
 
   // initiators.cc
   bool borrow_queue(Endpoint& ep) override;

@@ -93,26 +93,25 @@ void RcInterface::destroy_queue(SendQueue& queue) {
   delete &static_cast<Queue&>(queue);
 }
 
-void RcInterface::on_qp_event(const AsyncEvent& event) {
-  ReliableInterface::on_qp_event(event);
-  SendQueue* queue = tx.find(event.qpn);
-  if (queue != nullptr && queue->owner == nullptr && queue->last_wqe_reached) {
-    retired_.push_back(*queue);
+void RcInterface::on_last_wqe(SendQueue& queue) {
+  queue.last_wqe_reached = true;
+  if (queue.owner == nullptr) {
+    retired_.push_back(queue);
   }
 }
 
 unsigned RcInterface::housekeep() {
-  // An outer progress call may be looking at one of them, and the CQ may hold their receive flushes.
-  if (!retired_.empty() && (tx.depth() > 1 || cq.ring.has_entry())) {
-    agenda.add(Agenda::kWork);
-    return 0;
-  }
   retired_.for_each([&](SendQueue& queue) {
-    if (queue.is_idle() || is_dead()) {
+    std::optional<uint32_t>& horizon = static_cast<Queue&>(queue).horizon;
+    horizon = horizon.value_or(cq.ring.horizon());
+    // An outer progress call may be looking at it, and the CQ may hold its receive flushes.
+    if (tx.depth() > 1 || !cq.ring.has_passed(*horizon)) {
+      agenda.add(Agenda::kWork);
+    } else if (queue.is_idle() || is_dead()) {
       destroy_queue(queue);
     }
   });
-  wants_housekeeping_ = !retired_.empty();
+  wants_housekeeping_ |= !retired_.empty();
   return 0;
 }
 
@@ -143,6 +142,7 @@ void RcInterface::send_owed(Endpoint& ep) {
     if (earlier_control == 0) {
       tx.signal_tail(queue);
     }
+    queue.seal_spent();  // or its buffers, and any flush behind them, would wait for the grant
     StagedWqe wqe;
     post(ep, reliable::message(header::of(header::Kind::kGrant), 0), wqe, counters.control);
     queue.trailing_control = earlier_control + 1;

@@ -21,6 +21,7 @@ class RcInterface final : public reliable::ReliableInterface {
     using SendQueue::SendQueue;
 
     std::optional<mlx5::Cqe> lost_grant;
+    std::optional<uint32_t> horizon;  // of the CQ, once it is retired
   };
 
   Endpoint& create_endpoint(const uct_ep_params_t& params) override;
@@ -28,7 +29,7 @@ class RcInterface final : public reliable::ReliableInterface {
   void dispose(Endpoint& ep) override;
   unsigned housekeep() override;
   void on_send_error(SendQueue& queue, Failure& failure) override;
-  void on_qp_event(const AsyncEvent& event) override;
+  void on_last_wqe(SendQueue& queue) override;
 
   bool has_queue(Endpoint& ep) override { return tx.has_room(*ep.queue); }
   void request_grant(Endpoint& ep, mlx5::Control& message) override;

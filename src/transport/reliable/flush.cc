@@ -5,7 +5,7 @@
 
 namespace belfry::transport::reliable {
 
-bool ReliableInterface::await_user_work(SendQueue& queue) {
+[[gnu::always_inline]] inline bool ReliableInterface::await_user_work(SendQueue& queue) {
   if (queue.is_broken || !queue.awaits(queue.end_of_user_work())) {
     return false;
   }
@@ -15,12 +15,17 @@ bool ReliableInterface::await_user_work(SendQueue& queue) {
   return true;
 }
 
-ucs_status_t ReliableInterface::flush(Endpoint& ep, bool remote, uct_completion_t* completion) {
+ucs_status_t ReliableInterface::flush(Endpoint& ep, bool remote, uct_completion_t* completion) noexcept {
   if (remote && ep.has_written) {
     return flush_remote(ep, completion);
   }
   SendQueue& queue = *ep.queue;
-  return await_user_work(queue) ? notify_at(queue.operations, queue.end_of_user_work(), completion) : UCS_OK;
+  if (await_user_work(queue)) {
+    return notify_at(queue.operations, queue.end_of_user_work(), completion);
+  }
+  return &queue == retiring_ && has_results_to_deliver()
+             ? notify_at(queue.operations, queue.completed, completion)
+             : UCS_OK;
 }
 
 // An acknowledged write may still be on its way from the peer's adapter to its memory. A read cannot pass it.
@@ -86,7 +91,7 @@ void ReliableInterface::on_qp_event(const AsyncEvent& event) {
     return;
   }
   if (!diag::event_info(event.type).fatal) {
-    queue->last_wqe_reached = true;
+    on_last_wqe(*queue);
     return;
   }
   queue->event = event.type;

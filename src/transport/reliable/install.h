@@ -8,7 +8,7 @@ namespace belfry::transport::reliable {
 template <size_t kVectorSize>
 void install_posts(const Interface& interface, uct_iface_ops_t& ops) {
   install<kVectorSize, AmInline<ShortArguments>>(interface, ops.ep_am_short);
-  install<kVectorSize, AmInline<ShortIovArguments>>(interface, ops.ep_am_short_iov);
+  install_call<post_short_iov<kVectorSize, AmInline>>(interface, ops.ep_am_short_iov);
   install<kVectorSize, AmBcopy>(interface, ops.ep_am_bcopy);
   install<kVectorSize, AmZcopy>(interface, ops.ep_am_zcopy);
   install<kVectorSize, PutShort>(interface, ops.ep_put_short);

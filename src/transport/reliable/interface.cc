@@ -30,10 +30,16 @@ void add_memory_limits(Limits& limits, size_t room, const verbs::Port& port) {
 // Only reads and atomics can be overtaken, and the flag makes the next WQE wait for them.
 void fence(SendQueue& queue, const Counters& counters) {
   const uint64_t overtakable = counters.read + counters.atomic;
-  if (!queue.is_idle() && std::exchange(queue.fenced_reads, overtakable) != overtakable) {
+  if (queue.fenced_reads != overtakable && !queue.is_idle()) {
+    queue.fenced_reads = overtakable;
     queue.next_flags |= mlx5::kFence;
     queue.close();
   }
+}
+
+ucs_status_t fence_endpoint(uct_ep_h ep, unsigned /*flags*/) noexcept {
+  fence(*Endpoint::of(ep).queue, Interface::of(ep->iface).counters);
+  return UCS_OK;
 }
 
 }  // namespace
@@ -49,12 +55,8 @@ ReliableInterface::ReliableInterface(const ucx::Opening& opening, const Reliable
       round_(has_flow_control_ ? config.window / 2 : UINT16_MAX) {
   add_memory_limits(limits, kMaxWqeSize - body_offset, port);
   uct_iface_ops_t& ops = operations();
-  ops.iface_progress = needs_lock ? progress_under_lock<ReliableInterface> : progress<ReliableInterface>;
-  ops.ep_fence = [](uct_ep_h ep, unsigned /*flags*/) {
-    const auto entered = of(ep->iface).enter();
-    fence(*Endpoint::of(ep).queue, of(ep->iface).counters);
-    return UCS_OK;
-  };
+  install_call<progress<ReliableInterface>>(*this, ops.iface_progress);
+  install_call<fence_endpoint>(*this, ops.ep_fence);
   ops.iface_fence = [](uct_iface_h iface, unsigned /*flags*/) {
     auto& self = of<ReliableInterface>(iface);
     const auto entered = self.enter();
@@ -116,6 +118,7 @@ Endpoint& ReliableInterface::add_endpoint(SendQueue& queue, PeerRef peer) {
 
 bool ReliableInterface::has_resources(Endpoint& ep, Traffic traffic) {
   if (traffic == Traffic::kMessage && ep.quota == 0 && ep.awaits_grant) {
+    ep.next_is_message |= is_serving(ep);
     watch_starvation();
     return false;
   }
@@ -152,8 +155,17 @@ void ReliableInterface::post(Endpoint& ep, mlx5::Control control, StagedWqe& wqe
   tx.post(queue, control, wqe, counter);
 }
 
+[[gnu::noinline]] void ReliableInterface::receive_with_control(const mlx5::Cqe& cqe) noexcept {
+  on_control(cqe);
+  if (const uint32_t word = cqe.immediate.get(); (word & header::kControl) == 0) {
+    deliver(cqe, word & header::kIdMask);
+  } else {
+    rx.repost(rx.wqe(cqe.wqe_counter), cqe.wqe_counter);
+  }
+}
+
 void ReliableInterface::on_grant(Endpoint& ep) {
-  ep.awaits_grant = ep.was_starved = false;
+  ep.awaits_grant = ep.was_starved = ep.next_is_message = false;
   schedule(ep);
 }
 
@@ -195,7 +207,7 @@ void ReliableInterface::post_probe(Endpoint& ep, uct_completion_t* completion) {
   notify_at(ep.queue->operations, ep.queue->ring.producer(), completion);
 }
 
-ucs_status_t ReliableInterface::check(Endpoint& ep, uct_completion_t* completion) {
+ucs_status_t ReliableInterface::check(Endpoint& ep, uct_completion_t* completion) noexcept {
   if (!ep.peer) {
     return UCS_ERR_NOT_CONNECTED;
   }

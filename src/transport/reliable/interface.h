@@ -13,30 +13,8 @@ class ReliableInterface : public Interface {
  public:
   template <bool kCareful>
   [[gnu::always_inline]] void receive(const mlx5::Cqe& cqe) {
-    const mlx5::Be16 index = cqe.wqe_counter;
-    mlx5::ReceiveWqe& wqe = rx.wqe(index);
-    uint32_t id = cqe.immediate.get();
-    if (id > header::kIdMask) [[unlikely]] {
-      on_control(cqe);
-      if ((id & header::kControl) != 0) {
-        rx.repost(wqe, index);
-        return;
-      }
-      id &= header::kIdMask;
-    }
-    const ucx::abi::AmHandler& handler = am[id];
-    if (Receiver::is_scattered(cqe)) {
-      // A handler that makes progress gives the CQE back to the adapter.
-      alignas(16) std::array<std::byte, sizeof(cqe)> copy;
-      std::memcpy(copy.data(), Receiver::scattered_data(cqe), copy.size());
-      rx.repost(wqe, index);
-      handler.cb(handler.arg, copy.data(), cqe.byte_count.get(), 0);
-    } else if (handler.cb(handler.arg, wqe.buffer(), cqe.byte_count.get(), UCT_CB_PARAM_FLAG_DESC) !=
-               UCS_INPROGRESS) {
-      rx.repost(wqe, index);
-    } else {
-      rx.lend(rx.detach(index));
-    }
+    const size_t id = cqe.immediate.get();
+    id <= header::kIdMask ? deliver(cqe, id) : receive_with_control(cqe);
   }
 
   void add_timer_settings(diag::Report& report) const override;
@@ -51,6 +29,8 @@ class ReliableInterface : public Interface {
   virtual void request_grant(Endpoint& ep, mlx5::Control& message) = 0;
   // A message with more in its header than an id.
   virtual void on_control(const mlx5::Cqe& cqe) = 0;
+  // The QP holds no receive buffer any more.
+  virtual void on_last_wqe(SendQueue& /*queue*/) {}
   // `ep` has had no grant for a while. Its peer may be slow, or gone.
   virtual void probe_starved(Endpoint& ep) { post_probe(ep, nullptr); }
 
@@ -62,10 +42,10 @@ class ReliableInterface : public Interface {
   void on_send_error(SendQueue& queue, Failure& failure) override;
   void on_qp_event(const AsyncEvent& event) override;
   void on_mail() override;
-  ucs_status_t flush(Endpoint& ep, bool remote, uct_completion_t* completion) override;
+  ucs_status_t flush(Endpoint& ep, bool remote, uct_completion_t* completion) noexcept override;
   ucs_status_t cancel(Endpoint& ep, uct_completion_t* completion) override;
   bool flush_all() override;
-  ucs_status_t check(Endpoint& ep, uct_completion_t* completion) override;
+  ucs_status_t check(Endpoint& ep, uct_completion_t* completion) noexcept override;
   void describe_work(const Endpoint& ep, control::PeerStatus& status) const override;
 
   Endpoint& add_endpoint(SendQueue& queue, PeerRef peer);
@@ -78,6 +58,23 @@ class ReliableInterface : public Interface {
   bool keeps_queues_closed_ = false;
 
  private:
+  [[gnu::always_inline]] void deliver(const mlx5::Cqe& cqe, size_t id) {
+    const mlx5::Be16 index = cqe.wqe_counter;
+    const ucx::abi::AmHandler& handler = am[id];
+    if (Receiver::is_scattered(cqe)) {
+      // A handler that makes progress gives the CQE back to the adapter.
+      alignas(16) std::array<std::byte, sizeof(cqe)> copy;
+      Receiver::copy_scattered(cqe, copy.data());
+      rx.repost(rx.wqe(index), index);
+      handler.cb(handler.arg, copy.data(), cqe.byte_count.get(), 0);
+    } else if (handler.cb(handler.arg, rx.wqe(index).buffer(), cqe.byte_count.get(),
+                          UCT_CB_PARAM_FLAG_DESC) != UCS_INPROGRESS) {
+      rx.repost(rx.wqe(index), index);
+    } else {
+      rx.lend_from(index);
+    }
+  }
+  void receive_with_control(const mlx5::Cqe& cqe) noexcept;
   void watch_starvation();
   ucs_status_t flush_remote(Endpoint& ep, uct_completion_t* completion);
   // Whether the user's work on `queue` is still in flight; if so, a CQE will tell when it no longer is.

@@ -143,7 +143,7 @@ struct GetBcopy {
   }
 };
 
-template <typename T>
+template <typename T, bool kFetches>
 struct Atomic {
   static constexpr Traffic kTraffic = Traffic::kMemory;
   static constexpr size_t kFewestSegments = 3;
@@ -154,7 +154,7 @@ struct Atomic {
   T value;
   T compare;
   Remote remote;
-  T* result;  // null when nobody wants it
+  T* result;
   uct_completion_t* completion;
 
   // Only 64-bit add and compare-swap have opcodes of their own. Masks make the rest from those two.
@@ -170,7 +170,7 @@ struct Atomic {
   bool passes(const Limits& limits, auto check) const { return check(is_usual(limits) ? 0 : 1, 0, nullptr); }
   unsigned segments() const { return kIs64 && !is_plain() && !adds() ? 4 : 3; }
   size_t bytes() const { return segments() * mlx5::kSegmentSize; }
-  bool has_record(Interface& interface) const { return result == nullptr || interface.records.has_free(); }
+  bool has_record(Interface& interface) const { return !kFetches || interface.records.has_free(); }
 
   [[gnu::always_inline]] ucs_status_t run(const auto& lane) const {
     Interface& interface = lane.interface();
@@ -178,7 +178,7 @@ struct Atomic {
     mlx5::Control control{.segments = segments()};
     remote.write(slot, true);
     std::byte* reply = write_operands(after_remote(slot), control);
-    if (result == nullptr) {
+    if (!kFetches) {
       write_payload_segment(reply, interface.scratch, sizeof(T));
       return slot.send(control, UCS_OK);
     }
@@ -214,23 +214,23 @@ struct Atomic {
 };
 
 template <typename T>
-struct AtomicPost : Atomic<T> {
+struct AtomicPost : Atomic<T, false> {
   AtomicPost(size_t opcode, uint64_t operand, uint64_t address, uct_rkey_t key)
-      : Atomic<T>{opcode, static_cast<T>(operand), 0, {address, key}, nullptr, nullptr} {}
+      : Atomic<T, false>{opcode, static_cast<T>(operand), 0, {address, key}, nullptr, nullptr} {}
 };
 
 template <typename T>
-struct AtomicFetch : Atomic<T> {
+struct AtomicFetch : Atomic<T, true> {
   AtomicFetch(size_t opcode, uint64_t operand, T* old, uint64_t address, uct_rkey_t key,
               uct_completion_t* done)
-      : Atomic<T>{opcode, static_cast<T>(operand), 0, {address, key}, old, done} {}
+      : Atomic<T, true>{opcode, static_cast<T>(operand), 0, {address, key}, old, done} {}
 };
 
 template <typename T>
-struct CompareSwap : Atomic<T> {
+struct CompareSwap : Atomic<T, true> {
   CompareSwap(uint64_t expected, uint64_t swap, uint64_t address, uct_rkey_t key, T* old,
               uct_completion_t* done)
-      : Atomic<T>{
+      : Atomic<T, true>{
             UCT_ATOMIC_OP_CSWAP, static_cast<T>(swap), static_cast<T>(expected), {address, key}, old, done} {}
 };
 

@@ -11,12 +11,15 @@ namespace belfry::transport {
 
 // What is noted when something fails. It is cheap to take, and outlives the endpoint.
 struct Failure {
+  explicit Failure(const diag::Cause& why) : cause(why) {}
+  Failure(const diag::Cause& why, const mlx5::Cqe& entry) : cause(why), cqe(entry) {}
+
   diag::Cause cause;
-  std::optional<mlx5::Cqe> cqe{};
-  std::optional<mlx5::ReceiveWqe> receive_wqe{};
+  std::optional<mlx5::Cqe> cqe;
+  std::optional<mlx5::ReceiveWqe> receive_wqe;
   const SendQueue* queue = nullptr;  // neither reused nor freed until the report is out
-  PeerRef peer{};
-  std::optional<bool> ever_worked{};
+  PeerRef peer;
+  std::optional<bool> ever_worked;
   uint64_t key_moment = 0;
 };
 

@@ -21,7 +21,7 @@ const UdConfig& config_of(const ucx::Opening& opening) {
 template <size_t kVectorSize>
 void install_posts(const Interface& interface, uct_iface_ops_t& ops) {
   install<kVectorSize, AmInline<ShortArguments>>(interface, ops.ep_am_short);
-  install<kVectorSize, AmInline<ShortIovArguments>>(interface, ops.ep_am_short_iov);
+  install_call<post_short_iov<kVectorSize, AmInline>>(interface, ops.ep_am_short_iov);
   install<kVectorSize, AmBcopy>(interface, ops.ep_am_bcopy);
   install<kVectorSize, AmZcopy>(interface, ops.ep_am_zcopy);
 }
@@ -42,8 +42,6 @@ UdInterface::UdInterface(const ucx::Opening& opening)
   add_queue(queue_);
   tracer.qp(*queue_.qp, "created");
   own_address_ = address_of(*queue_.qp);
-  nobody_.flowing = random_();
-  recent_.fill(&nobody_);
 
   uct_iface_ops_t& ops = operations();
   port.is_global() ? install_posts<sizeof(mlx5::AddressVector)>(*this, ops)
@@ -76,48 +74,51 @@ void UdInterface::add_timer_settings(diag::Report& report) const {
 
 void UdInterface::describe_work(const Endpoint& ep, control::PeerStatus& status) const {
   const auto& sender = static_cast<const UdEndpoint&>(ep);
-  status.outstanding = sender.in_flight();
-  if (const Operation* oldest = sender.window.front(); oldest != nullptr && status.outstanding != 0) {
-    status.oldest = fmt::format("SEND psn {} [len {}], after {} retransmissions", sender.acked,
-                                oldest->length, sender.retransmits);
+  const Flight* flight = sender.flight;
+  const Operation* oldest = flight != nullptr ? flight->window.front() : nullptr;
+  if (oldest != nullptr && sender.next_psn != flight->acked) {
+    status.outstanding = static_cast<uint16_t>(sender.next_psn - flight->acked);
+    status.oldest = fmt::format("SEND psn {} [len {}], after {} retransmissions", flight->acked,
+                                oldest->length, flight->retransmits);
   }
 }
 
 Endpoint& UdInterface::create_endpoint(const uct_ep_params_t& params) {
-  const PeerRef peer = peer_of(params);
-  const auto entry = outbound_.emplace(random_(), nullptr).first;
-  try {
-    entry->second = &make_endpoint<UdEndpoint>(queue_, PeerRef(peer));
-  } catch (const std::exception&) {
-    outbound_.erase(entry);
-    throw;
-  }
-  UdEndpoint& ep = *entry->second;
-  ep.stream = entry->first;
+  auto& ep = make_endpoint<UdEndpoint>(queue_, peer_of(params));
+  ep.stream = names_.make(slot_of(ep));
   ep.window_size = std::max(config_.window / 2, 2U);
-  ep.max_payload = verbs::mtu_bytes(static_cast<ibv_mtu>(peer->address.device.mtu)) - sizeof(StreamId);
-  const auto fragments = static_cast<unsigned>((limits.am_buffer + ep.max_payload - 1) / ep.max_payload);
+  const auto fragments = static_cast<unsigned>((limits.am_buffer + ep.max_payload() - 1) / ep.max_payload());
   buffers_per_post_ = std::max(buffers_per_post_, fragments);
   return ep;
 }
 
-void UdInterface::dispose(Endpoint& ep) {
-  auto& sender = static_cast<UdEndpoint&>(ep);
-  outbound_.erase(sender.stream);
-  sender.~UdEndpoint();
+void UdInterface::dispose(Endpoint& ep) { static_cast<UdEndpoint&>(ep).~UdEndpoint(); }
+
+// Null if it is gone, or has failed.
+UdEndpoint* UdInterface::find_sender(StreamId stream) const {
+  auto* ep = static_cast<UdEndpoint*>(find_endpoint(names_.slot_of(stream)));
+  return ep != nullptr && ep->stream == stream && !ep->has_failed() ? ep : nullptr;
 }
 
-// It looks without the lock. What the async thread changes meanwhile, the next call sees.
+// These two look without the lock. What the async thread changes meanwhile, the next call sees.
 [[gnu::no_sanitize("thread")]] unsigned UdInterface::progress(uct_iface_h iface) noexcept {
   auto& self = of<UdInterface>(iface);
-  if (++self.polls_ % kPollsPerClock == 0 && (!self.unacknowledged_.empty() || !self.ack_soon_.empty()) &&
-      Clock::now() >= self.next_scan_) [[unlikely]] {
+  if (++self.polls_ % kPollsPerClock == 0) [[unlikely]] {
+    return look_at_clock(iface);
+  }
+  const bool is_due = !self.agenda.is_empty() || self.mailbox.has_mail() || self.cq.ring.has_entry();
+  return is_due ? call_under_lock<transport::progress<UdInterface>, unsigned>(iface) : 0;
+}
+
+[[gnu::noinline, gnu::no_sanitize("thread")]] unsigned UdInterface::look_at_clock(
+    uct_iface_h iface) noexcept {
+  auto& self = of<UdInterface>(iface);
+  if ((!self.unacknowledged_.empty() || !self.ack_soon_.empty()) && Clock::now() >= self.next_scan_) {
     const std::lock_guard guard(self.lock);
     self.wants_clock_ = true;
     self.agenda.add(Agenda::kWork);
   }
-  const bool is_due = !self.agenda.is_empty() || self.mailbox.has_mail() || self.cq.ring.has_entry();
-  return is_due ? progress_under_lock<UdInterface>(iface) : 0;
+  return progress(iface);
 }
 
 [[gnu::no_sanitize("thread")]] void UdInterface::on_async_tick() {
@@ -131,7 +132,7 @@ void UdInterface::dispose(Endpoint& ep) {
   if (application_is_away) {
     // As many batches as the CQ could hold when we came.
     unsigned batches = cq.ring.entries() / max_poll + 1;
-    while (run_pass<UdInterface, true>(*this) >= max_poll && --batches != 0) {
+    while (run_pass<UdInterface, true>(handle(), cq.ring.glance()) >= max_poll && --batches != 0) {
     }
   } else {
     tx.begin_pass();
@@ -153,12 +154,12 @@ unsigned UdInterface::housekeep() {
     scan(Clock::now());
   }
   send_acks();
-  wants_housekeeping_ = queue_.is_stopped || !ack_now_.empty();
+  wants_housekeeping_ |= queue_.is_stopped || !ack_now_.empty();
   retire(queue_);
   if (has_unretired_ && is_async_pass) {
     agenda.add(Agenda::kWork);
   } else if (std::exchange(has_unretired_, false)) {
-    unacknowledged_.for_each([&](UdEndpoint& ep) { retire_window(ep); });
+    unacknowledged_.for_each([&](Flight& flight) { retire_window(*flight.ep); });
   }
   return deliver_accepted();
 }
@@ -176,9 +177,8 @@ void UdInterface::on_send_error(SendQueue& queue, Failure& failure) {
   }
   const uint32_t word = wqe.control.immediate.get();
   const bool is_ack = header::is(word, header::Kind::kAck) || header::is(word, header::Kind::kBusy);
-  const auto sender = is_ack ? outbound_.end() : outbound_.find(stream);
-  if (sender != outbound_.end() && !sender->second->has_failed()) {
-    fail(*sender->second, failure);
+  if (UdEndpoint* sender = is_ack ? nullptr : find_sender(stream)) {
+    fail(*sender, failure);
   } else if (!queue.event) {
     report(*this, failure, true);
   }

@@ -5,11 +5,11 @@
 // runs the callbacks that allow it, while the application is away.
 #pragma once
 
-#include <random>
-#include <unordered_map>
+#include <deque>
 
 #include "transport/base/interface.h"
 #include "transport/ud/endpoint.h"
+#include "transport/ud/inbound.h"
 
 namespace belfry::transport::ud {
 
@@ -23,20 +23,18 @@ class UdInterface final : public Interface {
   template <bool kCareful>
   [[gnu::always_inline]] void receive(const mlx5::Cqe& cqe) {
     const mlx5::Be16 index = cqe.wqe_counter;
-    mlx5::ReceiveWqe& wqe = rx.wqe(index);
-    std::byte* buffer = wqe.buffer();
+    std::byte* buffer = rx.wqe(index).buffer();
     const uint32_t word = cqe.immediate.get();
     const uint32_t length = cqe.byte_count.get();
-    const auto stream = mlx5::load<StreamId>(buffer + mlx5::kGrhSize);
-    Inbound& from = *recent_[stream % kRecentStreams];
-    const uint32_t id = (word & ~from.answered) - from.expected;
-    if (id > header::kIdMask || length < kPrefix || stream != from.flowing || (kCareful && is_async_pass))
-        [[unlikely]] {
-      receive_slowly(index, word, length);
+    Inbound* from = inbound_.find(mlx5::load<StreamId>(buffer + mlx5::kGrhSize));
+    if (from == nullptr || from->id_of(word) > header::kIdMask || length < kPrefix ||
+        (kCareful && is_async_pass)) [[unlikely]] {
+      receive_slowly(index, word, length, from);
       return;
     }
-    from.expected += with_psn(1, 0);
-    deliver(wqe, index, id, length - kPrefix);
+    const uint32_t id = from->id_of(word);
+    from->advance();
+    deliver(index, id, {buffer + kPrefix, length - kPrefix});
   }
 
   void describe(uct_iface_attr_t& attributes) const noexcept override;
@@ -45,13 +43,12 @@ class UdInterface final : public Interface {
 
  private:
   static constexpr uint32_t kPrefix = mlx5::kGrhSize + sizeof(StreamId);
-  static constexpr size_t kRecentStreams = 2048;
 
-  [[gnu::always_inline]] void deliver(mlx5::ReceiveWqe& wqe, mlx5::Be16 index, uint32_t id, size_t length) {
-    if (am[id].cb(am[id].arg, wqe.buffer() + kPrefix, length, UCT_CB_PARAM_FLAG_DESC) != UCS_INPROGRESS) {
-      rx.repost(wqe, index);
+  [[gnu::always_inline]] void deliver(mlx5::Be16 index, size_t id, std::span<std::byte> payload) {
+    if (am[id].cb(am[id].arg, payload.data(), payload.size(), UCT_CB_PARAM_FLAG_DESC) != UCS_INPROGRESS) {
+      rx.repost(rx.wqe(index), index);
     } else {
-      rx.lend(rx.detach(index));
+      rx.lend_from(index);
     }
   }
 
@@ -59,6 +56,8 @@ class UdInterface final : public Interface {
   static unsigned progress(uct_iface_h iface) noexcept;
   Endpoint& create_endpoint(const uct_ep_params_t& params) override;
   void dispose(Endpoint& ep) override;
+  UdEndpoint* find_sender(StreamId stream) const;
+  static unsigned look_at_clock(uct_iface_h iface) noexcept;
   unsigned housekeep() override;
   void on_send_error(SendQueue& queue, Failure& failure) override;
   void on_qp_event(const AsyncEvent& event) override;
@@ -67,60 +66,74 @@ class UdInterface final : public Interface {
 
   // sender.cc
   bool has_resources(Endpoint& ep, Traffic traffic) override;
+  void wait(Endpoint& ep) override;
   void send(Endpoint& ep, mlx5::Control control, StagedWqe& wqe) override;
   void send_owed(Endpoint& ep) override;
-  ucs_status_t check(Endpoint& ep, uct_completion_t* completion) override;
-  ucs_status_t flush(Endpoint& ep, bool remote, uct_completion_t* completion) override;
+  ucs_status_t check(Endpoint& ep, uct_completion_t* completion) noexcept override;
+  ucs_status_t flush(Endpoint& ep, bool remote, uct_completion_t* completion) noexcept override;
   ucs_status_t cancel(Endpoint& ep, uct_completion_t* completion) override;
   bool flush_all() override;
   void halt(Endpoint& ep, OperationList& lost) override;
   bool has_room() const { return !queue_.is_stopped && tx.has_room(queue_); }
   void post(const Peer& peer, mlx5::Control control, StagedWqe& wqe, uint64_t& counter);
   void post_control(const Peer& peer, StreamId stream, uint32_t word);
+  bool take_off(UdEndpoint& ep);
+  void land(UdEndpoint& ep);
+  ucs_status_t notify_when_acknowledged(UdEndpoint& ep, uct_completion_t* completion);
+  ucs_status_t probe(UdEndpoint& ep, uct_completion_t* completion) noexcept;
   void enqueue_control(UdEndpoint& ep);
   void split(UdEndpoint& ep, Operation& packet);
   void ask_for_ack(UdEndpoint& ep);
+  void take_completions(OperationList& window, OperationList& lost);
   void abandon(UdEndpoint& ep);
 
   // recovery.cc
   std::optional<diag::Cause> ripen(Endpoint& ep) override;
   void on_ack(StreamId stream, uint32_t word);
   void retire_window(UdEndpoint& ep);
+  void finish_acknowledged(UdEndpoint& ep);
   void resend(UdEndpoint& ep, uint16_t first, uint16_t end);
   void check_timers(UdEndpoint& ep, Clock::time_point now);
   void scan(Clock::time_point now);
 
   // receiver.cc
-  void receive_slowly(mlx5::Be16 index, uint32_t word, uint32_t length);
-  Inbound* find_inbound(StreamId stream, uint32_t word, std::span<const std::byte> payload);
+  void receive_slowly(mlx5::Be16 index, uint32_t word, uint32_t length, Inbound* from) noexcept;
+  Inbound* open_inbound(StreamId stream, uint32_t word, std::span<const std::byte> payload);
+  Backlog* backlog_for(Inbound& from, uint32_t word);
   bool hold(Inbound& from, mlx5::Be16 index, uint32_t word, uint32_t length);
+  void drop_early(Backlog& backlog);
   void close_inbound(Inbound& from);
+  void forget_old(Clock::time_point now);
+  unsigned deliver_accepted();
+  void deliver_next(Backlog& backlog);
+  void join(Backlog& backlog, ReceiveBuffer& fragment);
+
+  // acknowledging.cc
   void owe_ack(Inbound& from, bool now);
   void send_ack(Inbound& from);
   void send_acks();
-  unsigned deliver_accepted();
-  void deliver_next(Inbound& from);
 
   const UdConfig config_;
   SendQueue queue_;
-  std::mt19937_64 random_{std::random_device()() ^ uint64_t{std::random_device()()} << 32};
   uint32_t polls_ = 0;
   uint32_t polls_at_async_tick_ = 0;
   bool wants_clock_ = false;
   bool has_unretired_ = false;  // acknowledged packets whose completions the async thread left
   Clock::time_point next_scan_;
 
-  std::unordered_map<StreamId, UdEndpoint*> outbound_;
-  List<UdEndpoint, Unacknowledged> unacknowledged_;
-  uint32_t failed_retransmits_ = 0;  // of the endpoint that last timed out, for its report
+  StreamNames names_;
+  std::deque<Flight> flights_;  // never freed, since another thread may be describing one
+  List<Flight, Flight> spare_flights_;
+  List<Flight, Flight> unacknowledged_;
+  List<Endpoint, Scheduled> memory_waiters_;  // for a flight; the timer gives them another try
+  uint32_t failed_retransmits_ = 0;           // of the endpoint that last timed out, for its report
 
-  std::unordered_map<StreamId, Inbound> inbound_;
-  Inbound nobody_;
-  std::array<Inbound*, kRecentStreams> recent_;  // by the low bits of their names
-  List<Inbound, Acknowledging> ack_now_;
-  List<Inbound, Acknowledging> ack_soon_;
-  List<Inbound, Acknowledging> closed_;  // kept a while, so that a late packet 0 cannot reopen them
-  List<Inbound, Deliverable> deliverable_;
+  InboundTable inbound_;
+  List<Inbound, Inbound> ack_now_;
+  List<Inbound, Inbound> ack_soon_;
+  List<Inbound, Inbound> closed_;  // kept a while, so that a late packet 0 cannot reopen them
+  List<Backlog, Backlog> backlogs_;
+  List<Backlog, Deliverable> deliverable_;
   unsigned held_ = 0;  // buffers in all `early` and `accepted` queues
 
   std::optional<ucx::AsyncHandler> timer_;

@@ -18,7 +18,7 @@ inline constexpr size_t kPiecesOffset = kMaxWqeSize;
   packet.end = psn + 1;
   packet.length = length;
   packet.pieces = 0;
-  ep.window.push(packet);
+  ep.flight->window.push(packet);
   return {.opcode = mlx5::Opcode::kSendImmediate, .segments = segments, .immediate = with_psn(psn, word)};
 }
 
@@ -92,15 +92,20 @@ struct AmZcopy : ZcopyArguments {
     const size_t written = pieces.write_segments(slot.body() + head_segments() * mlx5::kSegmentSize);
 
     auto& packet = interface.buffers.take<Operation>();
-    packet.kind = completion != nullptr ? Operation::Kind::kNotify : Operation::Kind::kBuffer;
-    packet.completion = completion;
+    uint32_t word = id;
+    packet.kind = Operation::Kind::kBuffer;
+    if (completion != nullptr) {
+      packet.kind = Operation::Kind::kNotify;
+      packet.completion = completion;
+      ep.flight->has_waiters = true;
+      word |= header::kRequest;
+    }
     mlx5::copy_short<Lane::kRoom>(head, head_length, packet.payload(),
                                   start_packet(slot.body(), ep.stream, head_length));
     auto* kept = reinterpret_cast<uct_iov_t*>(packet.payload() + kPiecesOffset);
     for (const uct_iov_t& piece : pieces) {
       *kept++ = piece;
     }
-    const uint32_t word = id | (completion != nullptr ? header::kRequest : 0);
     const mlx5::Control control = enqueue(ep, packet, word, total, head_segments() + written);
     packet.pieces = pieces.count;
     return slot.send(control, UCS_INPROGRESS);

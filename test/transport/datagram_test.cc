@@ -1,6 +1,4 @@
-// What is particular to UD, which makes its own reliability, and to DC, which shares its initiators.
-#include <array>
-
+// What is particular to UD, which makes its own reliability.
 #include "transport/harness/fixture.h"
 
 namespace belfry::test {
@@ -95,6 +93,72 @@ TEST_P(Datagrams, OfADestroyedEndpointDoNotDisturbItsSuccessor) {
     await_messages(receiver, 20);
     ASSERT_TRUE(counted_to(receiver, 20));
     endpoint.destroy();
+  }
+}
+
+TEST_P(Datagrams, PastAGapLeaveABufferForTheMissingOne) {
+  Pair pair(transport(), {}, {.settings = {{"UCX_IB_RX_MAX_BUFS", "32"}}});
+  pair.warm_up();
+  const simulator::Growth lost("packets_lost");
+  simulator::fault("quiet,loss=100%,count=1");
+  for (int i = 0; i < 100; ++i) {
+    pair.endpoint.send();
+    simulator::step();
+    uct_worker_progress(pair.receiver.worker());
+  }
+  await_messages(pair.receiver, 100);
+  EXPECT_TRUE(counted_to(pair.receiver, 100));
+  EXPECT_EQ(lost(), 1);
+}
+
+TEST_P(Datagrams, PastAGapAreGivenUpWhenTheSenderFallsSilent) {
+  Pair pair(transport(), {.settings = {{"UCX_UD_TIMER_TICK", "3.6s"}}}, {});
+  pair.warm_up();
+  settle();
+  simulator::fault("quiet,loss=100%,count=1");
+  pair.endpoint.send(10);
+  while (simulator::step()) {
+  }
+  simulator::fault("quiet,partition");
+  progress_for(milliseconds(3400));
+  simulator::fault("clear");
+  const simulator::Growth sends("send");
+  await_messages(pair.receiver, 10);
+  EXPECT_TRUE(counted_to(pair.receiver, 10));
+  EXPECT_GE(sends(), 10);
+}
+
+TEST_P(Datagrams, ADeadPeerIsNoticedWhileOthersKeepTheReceiverBehind) {
+  Node busy(transport(), {.settings = impatient() + Settings{{"UCX_IB_RX_MAX_POLL", "1"}}});
+  Node source(transport());
+  busy.on_message = [](std::span<char> /*data*/, unsigned /*flags*/) { return UCS_OK; };
+  Endpoint& flood = source.connect(busy);
+  Endpoint& doomed = busy.endpoint(Node(transport()).card());
+  doomed.send();
+  await("the timeout", [&] {
+    flood.fill();
+    return !busy.failures.empty();
+  });
+  EXPECT_EQ(busy.failures.front().endpoint, doomed.get());
+  EXPECT_GT(flood.sent(), 1000);
+}
+
+TEST_P(Datagrams, FromMoreStreamsThanTheTableStartsWithStayApart) {
+  constexpr uint64_t kStreams = 5000;
+  Node sender(transport());
+  Node receiver(transport());
+  std::vector<Endpoint*> endpoints;
+  while (endpoints.size() < kStreams) {
+    endpoints.push_back(&sender.connect(receiver));
+  }
+  for (uint64_t round = 0; round < 3; ++round) {
+    for (Endpoint* endpoint : endpoints) {
+      endpoint->send();
+    }
+    await("the flush", [&] { return uct_iface_flush(sender.iface(), 0, nullptr) == UCS_OK; });
+    await_messages(receiver, kStreams);
+    ASSERT_EQ(receiver.numbers(), std::vector<uint64_t>(kStreams, round));
+    receiver.inbox.clear();
   }
 }
 
@@ -196,90 +260,6 @@ TEST_P(BusyPeer, ThatExitsNormallyLeavesNobodyWaiting) {
 }
 
 BELFRY_RUN_OVER(Sim, BusyPeer, kUd);
-
-class Initiators : public TransportTest {
- protected:
-  static NodeOptions with_initiators(int count) {
-    return {.settings = impatient() + Settings{{"UCX_DC_BELFRY_NUM_DCI", std::to_string(count)}}};
-  }
-};
-
-TEST_P(Initiators, AFewServeManyEndpointsInOrder) {
-  constexpr uint64_t kEndpoints = 100;
-  constexpr uint64_t kRounds = 50;
-  Node receiver(transport(), with_initiators(2));
-  const simulator::Growth qps("live_qps");
-  Node sender(transport(), with_initiators(2));
-  std::vector<const Endpoint*> endpoints;
-  for (uint64_t i = 0; i < kEndpoints; ++i) {
-    endpoints.push_back(&sender.connect(receiver));
-  }
-  for (uint64_t number = 0; number < kEndpoints * kRounds; ++number) {
-    sender.memory().store(0, number);
-    endpoints[number % kEndpoints]->post({.kind = Kind::kAmShort});
-  }
-  await_messages(receiver, kEndpoints * kRounds);
-  std::array<uint64_t, kEndpoints> seen{};
-  for (const uint64_t number : receiver.numbers()) {
-    ASSERT_EQ(number / kEndpoints, seen.at(number % kEndpoints)++);
-  }
-  EXPECT_LE(qps(), 4);  // with the target, and perhaps one for control messages
-}
-
-TEST_P(Initiators, TheOnlyOneIsRecoveredAfterEachFailure) {
-  Pair pair(transport(), with_initiators(1));
-  const simulator::Growth qps("live_qps");
-  for (size_t round = 1; round <= 50; ++round) {
-    Endpoint& doomed = pair.sender.connect(pair.receiver);
-    doomed.post({.kind = Kind::kPutShort, .remote = 2 * kMemorySize});
-    while (doomed.try_post({.kind = Kind::kPutBcopy, .length = 100}) == UCS_OK) {
-    }
-    pair.endpoint.send(round * 10);
-    ASSERT_EQ(pair.endpoint.flush(), UCS_OK);
-    ASSERT_EQ(pair.sender.failures.size(), round);
-    ASSERT_EQ(pair.sender.failures.back().endpoint, doomed.get());
-  }
-  await_messages(pair.receiver, pair.endpoint.sent());
-  EXPECT_TRUE(counted_to(pair.receiver, pair.endpoint.sent()));
-  EXPECT_LE(qps(), 2);
-}
-
-TEST_P(Initiators, APendingEndpointGetsTheOneThatADeadPeerHeld) {
-  Pair pair(transport(), with_initiators(1));
-  const Card gone = Node(transport()).card();
-  Endpoint& doomed = pair.sender.endpoint(gone);
-  doomed.fill();
-  ASSERT_EQ(pair.endpoint.try_send(), UCS_ERR_NO_RESOURCE);
-  ASSERT_EQ(uct_ep_pending_add(pair.endpoint.get(),
-                               &pair.sender.pending([&] { return pair.endpoint.try_send(); }), 0),
-            UCS_OK);
-  await_messages(pair.receiver, 1);
-  EXPECT_EQ(await_failure(pair.sender).endpoint, doomed.get());
-  EXPECT_EQ(pair.sender.failures.size(), 1);
-}
-
-TEST_P(Initiators, ACreditForASenderThatIsGoneFailsNobody) {
-  Node receiver(transport(), with_initiators(1));
-  Node survivor(transport());
-  receiver.paused = true;
-  {
-    Node sender(transport());
-    Endpoint& endpoint = sender.connect(receiver);
-    for (int round = 0; round < 10; ++round) {
-      endpoint.fill();
-      settle();
-    }
-  }
-  receiver.paused = false;
-  settle();
-  receiver.connect(survivor).send(2000);
-  await_messages(survivor, 2000);
-  progress_for(milliseconds(100));
-  EXPECT_TRUE(counted_to(survivor, 2000));
-  EXPECT_TRUE(receiver.failures.empty());
-}
-
-BELFRY_RUN_OVER(Sim, Initiators, kDc);
 
 }  // namespace
 }  // namespace belfry::test
