@@ -30,9 +30,9 @@ ucs_status_t estimate(uct_iface_h iface, abi::PerfAttributes* perf) {
       value = with;
     }
   };
-  answer(Perf::kSendPre, perf->send_pre_overhead, costs.post);
+  answer(Perf::kSendPre, perf->send_pre_overhead, costs.post + (bcopy ? costs.copy : 0));
   answer(Perf::kSendPost, perf->send_post_overhead, costs.doorbell + (zcopy ? costs.completion : 0));
-  answer(Perf::kReceive, perf->recv_overhead, attributes.overhead);
+  answer(Perf::kReceive, perf->recv_overhead, costs.receive);
   answer(Perf::kBandwidth, perf->bandwidth, attributes.bandwidth);
   answer(Perf::kLatency, perf->latency, attributes.latency);
   answer(Perf::kMaxInflight, perf->max_inflight_eps, SIZE_MAX);

@@ -38,9 +38,11 @@ struct RemoteAddresses {
 // In seconds.
 struct OperationCosts {
   double post;
+  double copy;  // more, for a bcopy
   double doorbell;
   double completion;
   double fetch;  // the adapter's read of a payload that is not inline
+  double receive;
 };
 
 class Interface : public abi::BaseInterface {

@@ -256,9 +256,16 @@ void Interface::describe(uct_iface_attr_t& attributes) const noexcept {
   attributes.dev_num_paths = 1;
 }
 
-// UCX's own model of an mlx5 post, with the part that is host code halved.
+// UCP chooses protocols by these. With its own mlx5 transports' figures it chooses as it does for them. With
+// lower ones it finds every protocol bound by the wire, and breaks the tie with a handshake and a copy.
 ucx::OperationCosts Interface::costs() const noexcept {
-  return {.post = 20e-9, .doorbell = 40e-9, .completion = 10e-9, .fetch = 350e-9};
+  const double software = profile.kind == QpKind::kUd ? 80e-9 : 40e-9;
+  return {.post = software,
+          .copy = 5e-9,
+          .doorbell = 40e-9,
+          .completion = 20e-9,
+          .fetch = 350e-9,
+          .receive = software};
 }
 
 }  // namespace belfry::transport
