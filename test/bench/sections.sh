@@ -75,6 +75,7 @@ section_setup() {
   host_cost memory
   show "Resident memory per interface, lightly used" 'bytes<=0.25'
   host_cost memory/endpoints=10000
+  host_cost memory/endpoints=10000/idle=10000
   show "Resident memory per endpoint, with the simulator's record of a QP (targets: RC 24 KiB, DC 64 B, UD 0.5)" bytes
   host_cost limits
   show "Limits" 'limit>=1'

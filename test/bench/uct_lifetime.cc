@@ -110,6 +110,8 @@ void measure_memory(Meter& meter, const Case& measured) {
   for (size_t i = 0; i < 2 * measured.endpoints; ++i) {
     pair.greet(0);
   }
+  pair.connect(measured.idle);
+  pair.flush();
   pair.sender().reserve(measured.endpoints);
   pair.receiver().reserve(measured.endpoints);
   before = resident_bytes();
