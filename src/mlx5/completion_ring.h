@@ -88,15 +88,16 @@ class CompletionRing {
     const auto continues = [&](const Cqe* cqe) __attribute__((always_inline)) {
       return cqe != end_ && ((last_word(*cqe) ^ first) & kQpnOpcodeOwner) == 0;
     };
-    Cqe* last = after(next_, stride_);
-    if (!continues(last)) [[likely]] {
+    Cqe* next = after(next_, stride_);
+    if (!continues(next)) [[likely]] {
       return 0;
     }
-    uint32_t count = 1;
-    for (; continues(after(last, stride_)); last = after(last, stride_)) {
+    uint32_t count = 0;
+    do {
+      next = after(next, stride_);
       ++count;
-    }
-    next_ = last;
+    } while (continues(next));
+    next_ = after(next_, count * stride_);
     consumer_ += count;
     return count;
   }

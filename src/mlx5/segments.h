@@ -111,13 +111,18 @@ constexpr size_t inline_segments(size_t length) { return segments_for(kInlineHea
   return at + kSegmentSize;
 }
 
-template <typename Operands>
-[[gnu::always_inline]] inline std::byte* write_operands(std::byte* at, const Operands& operands) {
-  store(at, operands);
-  if constexpr (sizeof(Operands) < kSegmentSize) {
-    std::memset(at + sizeof(Operands), 0, kSegmentSize - sizeof(Operands));
+// An atomic's operands, in the order of their structure. Each has a store of its own, since a structure would
+// be built on the stack.
+template <typename T, typename... Rest>
+[[gnu::always_inline]] inline std::byte* write_operands(std::byte* at, T first, Rest... rest) {
+  constexpr size_t kSize = sizeof(T) * (1 + sizeof...(rest));
+  std::byte* next = at;
+  store(next, BigEndian<T>(first));
+  (store(next += sizeof(T), BigEndian<T>(rest)), ...);
+  if constexpr (kSize < kSegmentSize) {
+    std::memset(at + kSize, 0, kSegmentSize - kSize);
   }
-  return at + segments_for(sizeof(Operands)) * kSegmentSize;
+  return at + segments_for(kSize) * kSegmentSize;
 }
 
 }  // namespace belfry::mlx5

@@ -177,6 +177,7 @@ struct ZcopyArguments : Message {
   size_t flags;
   uct_completion_t* completion;
 
+  size_t inline_bytes() const { return head_length; }
   size_t length() const { return head_length + pieces.length(); }
   [[gnu::always_inline]] bool passes(const Limits& limits, auto check) const {
     return has_valid_id(check) && check(head_length, limits.am_header, "am_zcopy header length") &&

@@ -74,8 +74,8 @@ class Interface : public ucx::Interface {
   ucs_status_t admit(Endpoint& ep, Traffic traffic);
   virtual void send(Endpoint& ep, mlx5::Control control, StagedWqe& wqe) = 0;
 
-  // Gives an endpoint that has no queue one, if it may send and one is free.
-  virtual bool borrow_queue(Endpoint& /*ep*/) { return false; }
+  // Gives an endpoint that has been quiet what its fast path lacks, if it may send and that is at hand.
+  virtual bool reopen(Endpoint& /*ep*/) { return false; }
 
   // For poll.h.
   void complete_run() noexcept;
@@ -231,7 +231,7 @@ class Interface : public ucx::Interface {
   ucs_status_t notify_at(OperationList& list, uint16_t end, uct_completion_t* completion,
                          Operation::Kind kind = Operation::Kind::kNotify);
   void retire(SendQueue& queue) {
-    if (!queue.operations.empty() || !queue.spent.empty()) {
+    if (queue.has_records()) {
       retire_some(queue);
     }
   }

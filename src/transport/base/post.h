@@ -149,11 +149,14 @@ template <size_t kVectorSize, typename Op, typename Result, typename... Args>
   return op.run(lane);
 }
 
-template <size_t kVectorSize, typename Op, typename Result, typename... Args>
-[[gnu::noinline]] Result post_on_loan(uct_ep_h handle, Args... args) noexcept {
-  return Interface::of(handle->iface).borrow_queue(Endpoint::of(handle))
-             ? post_any_size<kVectorSize, Op, Result>(handle, args...)
-             : post_staged<Op, Result>(handle, args...);
+template <size_t kVectorSize, size_t kBlocks, typename Op, typename Result, typename... Args>
+[[gnu::noinline]] Result post_after_reopening(uct_ep_h handle, Args... args) noexcept {
+  const Op op{args...};
+  const DirectLane<kVectorSize, kBlocks> lane{Endpoint::of(handle)};
+  if (!lane.interface().reopen(lane.ep) || !lane.is_open_to(op)) {
+    return post_staged<Op, Result>(handle, args...);
+  }
+  return op.run(lane);
 }
 
 template <typename Op>
@@ -179,7 +182,7 @@ template <size_t kVectorSize, size_t kBlocks, typename Op, typename Result, type
   }
   if (!lane.is_open_to(op)) [[unlikely]] {
     if constexpr (kVectorSize != 0) {
-      return post_on_loan<kVectorSize, Op, Result>(handle, args...);
+      return post_after_reopening<kVectorSize, kBlocks, Op, Result>(handle, args...);
     }
     return post_staged<Op, Result>(handle, args...);
   }

@@ -28,7 +28,7 @@ namespace belfry::transport {
   if (skipped != 0 || queue->is_cramped || wants_housekeeping_ ||
       (queue->owner != nullptr && !queue->owner->pending.empty())) [[unlikely]] {
     follow_up(*queue);
-  } else {
+  } else if (queue->has_records()) {
     finish_due(*queue);
   }
 }

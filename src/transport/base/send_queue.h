@@ -43,6 +43,7 @@ struct SendQueue : Hook<InUse>, Hook<Unrung>, Hook<Retired> {
     }
     return count;
   }
+  bool has_records() const { return !operations.empty() || !spent.empty(); }
   void seal_spent() {
     if (!spent.empty()) {
       Operation& record = spent.take_all();

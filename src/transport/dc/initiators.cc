@@ -87,7 +87,7 @@ void DcInterface::lend(Initiator& initiator, Endpoint& ep) {
 }
 
 // The initiator comes with its fast path as the last owner left it.
-[[gnu::flatten]] bool DcInterface::borrow_queue(Endpoint& ep) {
+[[gnu::flatten]] bool DcInterface::reopen(Endpoint& ep) {
   if (ep.queue != &no_queue_ || ep.has_failed() || !ep.pending.empty() || !waiters_.empty()) {
     return false;
   }

@@ -42,7 +42,7 @@ class DcInterface final : public reliable::ReliableInterface {
   unsigned housekeep() override;
 
   // initiators.cc
-  bool borrow_queue(Endpoint& ep) override;
+  bool reopen(Endpoint& ep) override;
   bool has_queue(Endpoint& ep) override;
   void wait(Endpoint& ep) override;
   Initiator* find_initiator();

@@ -67,6 +67,7 @@ struct AmBcopy : BcopyArguments {
 
 struct AmZcopy : ZcopyArguments {
   static constexpr size_t kFewestSegments = 1;
+  static constexpr size_t kOverhead = mlx5::kInlineHeaderSize + mlx5::kSegmentSize;  // with one piece
 
   size_t head_segments() const { return head_length != 0 ? mlx5::inline_segments(head_length) : 0; }
   size_t bytes() const { return (head_segments() + pieces.count) * mlx5::kSegmentSize; }

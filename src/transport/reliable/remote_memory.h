@@ -158,10 +158,9 @@ struct Atomic {
   uct_completion_t* completion;
 
   // Only 64-bit add and compare-swap have opcodes of their own. Masks make the rest from those two.
-  bool is_plain() const {
-    return kIs64 && (operation == UCT_ATOMIC_OP_ADD || operation == UCT_ATOMIC_OP_CSWAP);
-  }
-  bool adds() const { return operation == UCT_ATOMIC_OP_ADD || operation == UCT_ATOMIC_OP_XOR; }
+  bool is_plain() const { return kIs64 && is_one_of(UCT_ATOMIC_OP_ADD, UCT_ATOMIC_OP_CSWAP); }
+  bool adds() const { return is_one_of(UCT_ATOMIC_OP_ADD, UCT_ATOMIC_OP_XOR); }
+  bool is_one_of(auto... these) const { return ((operation == these) || ...); }
 
   [[gnu::always_inline]] bool is_usual(const Limits& limits) const {
     const uint64_t offered = kIs64 ? limits.atomics64 : limits.atomics32;
@@ -192,24 +191,20 @@ struct Atomic {
   }
 
   [[gnu::always_inline]] std::byte* write_operands(std::byte* at, mlx5::Control& control) const {
-    using Big = mlx5::BigEndian<T>;
     constexpr T kAll = ~T{0};
     if (is_plain()) {
       control.opcode = adds() ? mlx5::Opcode::kFetchAdd : mlx5::Opcode::kCompareSwap;
-      return mlx5::write_operands(at, mlx5::AtomicSegment{mlx5::Be64(value), mlx5::Be64(compare)});
+      return mlx5::write_operands(at, value, compare);
     }
     control.opmod = kIs64 ? mlx5::kMasked64 : mlx5::kMasked32;
     if (adds()) {
       // Adding with no carry from any bit is XOR.
       control.opcode = mlx5::Opcode::kMaskedFetchAdd;
-      return mlx5::write_operands(
-          at, mlx5::MaskedFetchAdd<T>{Big(value), Big(operation == UCT_ATOMIC_OP_XOR ? kAll : 0)});
+      return mlx5::write_operands(at, value, operation == UCT_ATOMIC_OP_XOR ? kAll : 0);
     }
     control.opcode = mlx5::Opcode::kMaskedCompareSwap;
     const T changed = operation == UCT_ATOMIC_OP_AND ? ~value : operation == UCT_ATOMIC_OP_OR ? value : kAll;
-    return mlx5::write_operands(at,
-                                mlx5::MaskedCompareSwap<T>{Big(value), Big(compare), Big(changed),
-                                                           Big(operation == UCT_ATOMIC_OP_CSWAP ? kAll : 0)});
+    return mlx5::write_operands(at, value, compare, changed, operation == UCT_ATOMIC_OP_CSWAP ? kAll : 0);
   }
 };
 

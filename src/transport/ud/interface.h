@@ -65,6 +65,8 @@ class UdInterface final : public Interface {
   void on_async_tick();
 
   // sender.cc
+  bool reopen(Endpoint& ep) override;
+  void renew_quota(UdEndpoint& ep) const;
   bool has_resources(Endpoint& ep, Traffic traffic) override;
   void wait(Endpoint& ep) override;
   void send(Endpoint& ep, mlx5::Control control, StagedWqe& wqe) override;

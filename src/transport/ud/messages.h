@@ -77,8 +77,15 @@ struct AmBcopy : BcopyArguments {
 };
 
 struct AmZcopy : ZcopyArguments {
-  static constexpr size_t kFewestSegments = 2;
+  // UCP's headers take a second segment, so shorter ones get no code of their own.
+  static constexpr size_t kFewestSegments = 3;
+  static constexpr size_t kQuickBlocks = 1;
+  static constexpr size_t kOverhead = mlx5::kInlineHeaderSize + sizeof(StreamId) + mlx5::kSegmentSize;
 
+  [[gnu::always_inline]] bool is_usual(const Limits& limits) const {
+    return kOverhead + head_length > (kFewestSegments - 1) * mlx5::kSegmentSize &&
+           ZcopyArguments::is_usual(limits);
+  }
   size_t head_segments() const { return mlx5::inline_segments(sizeof(StreamId) + head_length); }
   size_t bytes() const { return (head_segments() + pieces.count) * mlx5::kSegmentSize; }
   static bool has_record(Interface& interface) { return interface.buffers.has_free(); }

@@ -18,6 +18,13 @@ void flatten(Operation& packet) {
   }
 }
 
+// The packet that brings this to 0 asks for an acknowledgement: twice in a window, and when that is full.
+int until_request(const UdEndpoint& ep) {
+  const int stride = std::max(ep.window_size / 2, 1);
+  return std::min(stride - static_cast<uint16_t>(ep.next_psn - ep.flight->requested),
+                  ep.window_size - ep.in_flight());
+}
+
 }  // namespace
 
 void UdInterface::post(const Peer& peer, mlx5::Control control, StagedWqe& wqe, uint64_t& counter) {
@@ -77,6 +84,21 @@ void UdInterface::enqueue_control(UdEndpoint& ep) {
   resend(ep, ep.next_psn - 1, ep.next_psn);
 }
 
+void UdInterface::renew_quota(UdEndpoint& ep) const {
+  ep.quota = ep.max_payload() >= limits.am_buffer ? std::max(until_request(ep) - 1, 0) : 0;
+}
+
+[[gnu::flatten]] bool UdInterface::reopen(Endpoint& ep) {
+  UdEndpoint& sender = sender_of(ep);
+  if (sender.flight != nullptr || !sender.is_open || !ep.pending.empty() || ep.has_failed() ||
+      spare_flights_.empty()) {
+    return false;
+  }
+  take_off(sender);
+  renew_quota(sender);
+  return true;
+}
+
 bool UdInterface::has_resources(Endpoint& ep, Traffic /*traffic*/) {
   UdEndpoint& sender = sender_of(ep);
   if (!take_off(sender)) [[unlikely]] {
@@ -106,19 +128,13 @@ void UdInterface::send(Endpoint& ep, mlx5::Control control, StagedWqe& wqe) {
     split(sender, packet);
     return;
   }
-  const int stride = std::max(sender.window_size / 2, 1);
-  const int room = sender.window_size - sender.in_flight();
-  int until_request = stride - static_cast<uint16_t>(sender.next_psn - flight.requested);
-  if (until_request <= 0 || room <= 0) {
+  if (until_request(sender) <= 0) {
     control.immediate |= header::kRequest;
     flight.requested = sender.next_psn;
     flight.mark = flight.mark != nullptr ? flight.mark : &packet;
-    until_request = stride;
   }
   post(*sender.peer.get(), control, wqe, counters.send);
-  if (sender.max_payload() >= limits.am_buffer) {
-    sender.quota = std::max(std::min(room, until_request) - 1, 0);
-  }
+  renew_quota(sender);
 }
 
 // For a peer with a smaller MTU. The last fragment takes over the completion.
