@@ -1,3 +1,7 @@
 #!/bin/sh
-# The data tests, on an adapter that takes every liberty.
-exec "$(dirname "$0")/run.sh" 'Any/*' --chaos "${BELFRY_TEST_SEED:-1}"
+# The data tests, on an adapter that takes every liberty. BELFRY_WIDE=1 adds the transport's other tests.
+set -eu
+
+filter='Any/*'
+[ -z "${BELFRY_WIDE:-}" ] || filter='*'
+exec "$(dirname "$0")/run.sh" "$filter" --chaos "${BELFRY_TEST_SEED:-1}"
