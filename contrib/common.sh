@@ -52,14 +52,14 @@ conda_prefix() {
 }
 
 # configure_build UCX-PREFIX [CONFIGURE-ARGUMENT...]
-# Sets $build to build/1.MINOR, and configures it unless it has been for this UCX.
+# Sets $build to build/1.MINOR, with any $build_suffix, and configures it unless it has been for this UCX.
 configure_build() {
   local ucx minor compiler=${CXX:-g++}
   ucx=$(realpath -ms "$1")
   shift
   minor=$(awk '$2 == "UCT_VERNO_MINOR" { print $3 }' "$ucx/include/uct/api/version.h" 2>/dev/null) ||
     die "there is no UCX under $ucx"
-  build=$top/build/1.$minor
+  build=$top/build/1.$minor${build_suffix-}
   # Most files are the same for every UCX, so with ccache a second build folder costs little.
   if command -v ccache >/dev/null && [[ $compiler != ccache* ]]; then
     compiler="ccache $compiler"
