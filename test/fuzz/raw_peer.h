@@ -47,7 +47,7 @@ class RawPeer {
   verbs::Context context_{ibv_open_device(*devices_)};
   verbs::ProtectionDomain domain_{ibv_alloc_pd(context_.get())};
   verbs::MemoryRegion region_{
-      ibv_reg_mr(domain_.get(), buffer_.data(), buffer_.size(), IBV_ACCESS_LOCAL_WRITE)};
+      ibv_reg_mr(domain_.get(), buffer_.data(), buffer_.size(), int{IBV_ACCESS_LOCAL_WRITE})};
   verbs::CqHandle cq_{ibv_create_cq(context_.get(), 1, nullptr, nullptr, 0)};
   verbs::QpHandle qp_;
   verbs::AddressHandle path_;
