@@ -4,6 +4,13 @@
 
 namespace belfry::mlx5 {
 
+// ThreadSanitizer follows no barrier. Under it, records and owner bits are atomics that order the rest.
+#ifdef __SANITIZE_THREAD__
+inline constexpr bool kOrdersByAtomics = true;
+#else
+inline constexpr bool kOrdersByAtomics = false;
+#endif
+
 #if defined(__x86_64__)
 #define BELFRY_BARRIER(x86, arm) asm volatile(x86 ::: "memory")
 #elif defined(__aarch64__)

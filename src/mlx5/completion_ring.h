@@ -123,12 +123,21 @@ class CompletionRing {
   static Cqe* after(Cqe* cqe, size_t bytes) {
     return reinterpret_cast<Cqe*>(reinterpret_cast<std::byte*>(cqe) + bytes);
   }
-  static uint8_t owner_byte(const Cqe& cqe) { return static_cast<const volatile uint8_t&>(cqe.opcode_owner); }
+  static uint8_t owner_byte(const Cqe& cqe) {
+    if constexpr (kOrdersByAtomics) {
+      return __atomic_load_n(&cqe.opcode_owner, __ATOMIC_ACQUIRE);
+    }
+    return static_cast<const volatile uint8_t&>(cqe.opcode_owner);
+  }
   // One load, so the QP number that comes with an owner bit belongs to it.
   static uint64_t last_word(const Cqe& cqe) {
     using Word [[gnu::may_alias]] = uint64_t;
     static_assert(offsetof(Cqe, wqe_opcode_qpn) == sizeof(Cqe) - sizeof(Word));
-    return *reinterpret_cast<const volatile Word*>(&cqe.wqe_opcode_qpn);
+    const Word word = *reinterpret_cast<const volatile Word*>(&cqe.wqe_opcode_qpn);
+    if constexpr (kOrdersByAtomics) {
+      owner_byte(cqe);
+    }
+    return word;
   }
 
   size_t stride_ = sizeof(Cqe);

@@ -12,7 +12,11 @@ namespace belfry::mlx5 {
 
 // One store that the compiler may not split, merge or drop.
 inline void write_record(Be32* record, uint32_t value) {
-  *reinterpret_cast<volatile uint32_t*>(record) = Be32(value).raw();
+  if constexpr (kOrdersByAtomics) {
+    __atomic_store_n(reinterpret_cast<uint32_t*>(record), Be32(value).raw(), __ATOMIC_RELEASE);
+  } else {
+    *reinterpret_cast<volatile uint32_t*>(record) = Be32(value).raw();
+  }
 }
 
 // A doorbell register. Its two halves are written in turn, whichever QP rings.

@@ -74,6 +74,7 @@ void Runtime::watch_forks() {
   // A child starts afresh. The files that it inherits are its parent's devices, so they stop working.
   const auto in_child = [] {
     if (Runtime* parent = instance.exchange(nullptr)) {
+      parent->forebear_ = std::exchange(inherited, parent);
       parent->fabric_.disown();
       const File dead(open("/dev/null", O_RDONLY | O_CLOEXEC));
       for (int fd = 0; fd <= highest_file; ++fd) {

@@ -48,6 +48,8 @@ class Runtime {
  private:
   static constexpr int kMaxFiles = 1 << 20;
   static inline std::atomic<Runtime*> instance;
+  // What a fork leaves behind cannot be destroyed. Kept in a list, it is no leak to a program's leak checker.
+  static inline Runtime* inherited;
   static inline std::array<std::atomic<bool>, kMaxFiles> owned_files;
 
   explicit Runtime(const SettingsText& text);
@@ -61,6 +63,7 @@ class Runtime {
 
   const Settings settings_;
   const pid_t pid_ = getpid();
+  Runtime* forebear_ = nullptr;
   Fabric fabric_;
   const std::string root_;
   Lock lock_;

@@ -123,7 +123,7 @@ control::ProcessStatus Process::status() {
                                 .interfaces = {}};
   const std::lock_guard lock(mutex_);
   for (const Interface* interface : interfaces_) {
-    status.interfaces.push_back(interface->status(true));
+    status.interfaces.push_back(ucx::peek([&] { return interface->status(true); }));
   }
   return status;
 }

@@ -1,5 +1,6 @@
 #include "ucx/async.h"
 
+#include <sched.h>
 #include <ucs/time/time_def.h>
 
 #include <algorithm>
@@ -49,11 +50,14 @@ void AsyncLock::lock() {
     return;
   }
   if (mode_ == UCS_ASYNC_MODE_THREAD_SPINLOCK) {
-    if (!is_held_by(self)) {
-      pthread_spin_lock(&state_->spin.super);
-      __atomic_store_n(&state_->spin.owner, self, __ATOMIC_RELAXED);
+    if (is_held_by(self)) {
+      ++state_->spin.count;
+      return;
     }
-    ++state_->spin.count;
+    // Not pthread_spin_lock(): ThreadSanitizer would wait for a pthread_spin_unlock() that never comes.
+    while (!lock_if_free(self)) {
+      sched_yield();
+    }
   } else if (mode_ == UCS_ASYNC_MODE_THREAD_MUTEX) {
     pthread_mutex_lock(&state_->mutex);
   } else {

@@ -9,9 +9,13 @@
 #include <string>
 #include <string_view>
 
+#include "ucx/peek.h"
+
 namespace belfry::ucx {
 
-inline ucs_log_level_t log_level() { return ucs_global_opts.log_component.log_level; }
+inline ucs_log_level_t log_level() {
+  return peek([] { return ucs_global_opts.log_component.log_level; });
+}
 inline void set_log_level(ucs_log_level_t level) { ucs_global_opts.log_component.log_level = level; }
 inline bool logs(ucs_log_level_t level) { return level <= log_level(); }
 

@@ -132,3 +132,13 @@ TEST_F(Stock, CarriesMaskedAtomics) {
 }
 
 }  // namespace
+
+#ifdef __SANITIZE_ADDRESS__
+// Stock UCX copies to BlueFlame with memmove(). AddressSanitizer's goes byte by byte, which strict mode
+// refuses.
+extern "C" [[gnu::visibility("default")]] void* memmove(void* to, const void* from, size_t size) noexcept {
+  static auto* const next = reinterpret_cast<void* (*)(void*, const void*, size_t)>(
+      dlsym(dlopen("libc.so.6", RTLD_LAZY | RTLD_NOLOAD), "memmove"));
+  return next(to, from, size);
+}
+#endif

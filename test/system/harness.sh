@@ -17,6 +17,8 @@ export BELFRY_SIM_FABRIC=system-$$ UCX_BELFRY_COUNTERS=$scratch/counters
 limit=${BELFRY_LIMIT:-120}
 port=$((20000 + $$ % 10000)) # unique, in case the network could not be isolated
 run=(belfry run --device "$device")
+# shellcheck disable=SC2034  # tests that set LD_PRELOAD start it with this, to keep a sanitizer's library
+preloaded=${LD_PRELOAD:+$LD_PRELOAD:}
 passed=0 failed=0
 
 is_wide() { [[ -n ${BELFRY_WIDE:-} ]]; }

@@ -16,7 +16,7 @@ lists_our_transports() {
 }
 
 plugin_path_alone() {
-  local plain=(env "LD_PRELOAD=$libraries/libbelfry_sim.so" "UCX_PLUGIN_PATH=$libraries")
+  local plain=(env "LD_PRELOAD=$preloaded$libraries/libbelfry_sim.so" "UCX_PLUGIN_PATH=$libraries")
   lists_our_transports "${plain[@]}"
   limited "${plain[@]}" ucx_perftest -l -x rc_belfry -d mlx5_0:1 -t am_bw -n 1000 >client.out 2>&1
   carried rc_belfry send 1000

@@ -28,4 +28,4 @@ complains() {
 # Preloaded under another name, the simulator is an adapter for all that the command can tell.
 cp "$libraries/libbelfry_sim.so" libadapter.so
 # shellcheck disable=SC2034  # the tests use it
-with_adapter=(env "LD_PRELOAD=$scratch/libadapter.so")
+with_adapter=(env "LD_PRELOAD=$preloaded$scratch/libadapter.so")

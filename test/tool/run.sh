@@ -46,9 +46,9 @@ refuses_bad_simulator_settings() {
 }
 
 keeps_preloads_and_nests() {
-  environment env 'LD_PRELOAD=libm.so.6 libdl.so.2' "${run[@]}" --link roce --fault loss=1% --fault timescale=0.5 -- \
+  environment env "LD_PRELOAD=${preloaded}libm.so.6 libdl.so.2" "${run[@]}" --link roce --fault loss=1% --fault timescale=0.5 -- \
     belfry run --step manual --
-  has "LD_PRELOAD=libm.so.6:libdl.so.2:$loader:$simulator"
+  has "LD_PRELOAD=${preloaded}libm.so.6:libdl.so.2:$loader:$simulator"
   has BELFRY_SIM_LINK=roce
   has BELFRY_SIM_STEP=manual
   has 'BELFRY_SIM_FAULT=loss=1%;timescale=0.5'
@@ -66,7 +66,7 @@ falls_back_in_one_line() {
 
 takes_an_adapter() {
   environment "${with_adapter[@]}" belfry run --
-  has "LD_PRELOAD=$scratch/libadapter.so:$loader"
+  has "LD_PRELOAD=$preloaded$scratch/libadapter.so:$loader"
   says_not 'NOLOCAL|ucx_priority' stdout.out
   is_quiet
   exits 0 "${with_adapter[@]}" BELFRY_SIM_HOST=devices=2,state=down+active belfry run -- true

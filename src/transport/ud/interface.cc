@@ -101,19 +101,21 @@ UdEndpoint* UdInterface::find_sender(StreamId stream) const {
 }
 
 // These two look without the lock. What the async thread changes meanwhile, the next call sees.
-[[gnu::no_sanitize("thread")]] unsigned UdInterface::progress(uct_iface_h iface) noexcept {
+unsigned UdInterface::progress(uct_iface_h iface) noexcept {
   auto& self = of<UdInterface>(iface);
   if (++self.polls_ % kPollsPerClock == 0) [[unlikely]] {
     return look_at_clock(iface);
   }
-  const bool is_due = !self.agenda.is_empty() || self.mailbox.has_mail() || self.cq.ring.has_entry();
+  const bool is_due = ucx::peek(
+      [&] { return !self.agenda.is_empty() || self.mailbox.has_mail() || self.cq.ring.has_entry(); });
   return is_due ? call_under_lock<transport::progress<UdInterface>, unsigned>(iface) : 0;
 }
 
-[[gnu::noinline, gnu::no_sanitize("thread")]] unsigned UdInterface::look_at_clock(
-    uct_iface_h iface) noexcept {
+[[gnu::noinline]] unsigned UdInterface::look_at_clock(uct_iface_h iface) noexcept {
   auto& self = of<UdInterface>(iface);
-  if ((!self.unacknowledged_.empty() || !self.ack_soon_.empty()) && Clock::now() >= self.next_scan_) {
+  if (ucx::peek([&] {
+        return (!self.unacknowledged_.empty() || !self.ack_soon_.empty()) && Clock::now() >= self.next_scan_;
+      })) {
     const std::lock_guard guard(self.lock);
     self.wants_clock_ = true;
     self.agenda.add(Agenda::kWork);
@@ -121,8 +123,9 @@ UdEndpoint* UdInterface::find_sender(StreamId stream) const {
   return progress(iface);
 }
 
-[[gnu::no_sanitize("thread")]] void UdInterface::on_async_tick() {
-  const bool application_is_away = std::exchange(polls_at_async_tick_, polls_) == polls_;
+void UdInterface::on_async_tick() {
+  const auto polls = ucx::peek([&] { return polls_; });
+  const bool application_is_away = std::exchange(polls_at_async_tick_, polls) == polls;
   if (tx.depth() != 0 || is_dead()) {
     return;
   }
