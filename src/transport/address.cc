@@ -1,9 +1,9 @@
 #include "transport/address.h"
 
 #include <fmt/core.h>
-#include <span>
 
 #include <algorithm>
+#include <span>
 
 #include "mlx5/segments.h"
 #include "ucx/boundary.h"

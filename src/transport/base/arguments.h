@@ -189,4 +189,13 @@ struct ZcopyArguments : Message {
   }
 };
 
+// Fills the table's places for messages with a transport's ways to run them.
+template <size_t kVectorSize, template <typename> typename Inline, typename Bcopy, typename Zcopy>
+void install_messages(const Interface& interface, uct_iface_ops_t& ops) {
+  install<kVectorSize, Inline<ShortArguments>>(interface, ops.ep_am_short);
+  install_call<post_short_iov<kVectorSize, Inline>>(interface, ops.ep_am_short_iov);
+  install<kVectorSize, Bcopy>(interface, ops.ep_am_bcopy);
+  install<kVectorSize, Zcopy>(interface, ops.ep_am_zcopy);
+}
+
 }  // namespace belfry::transport

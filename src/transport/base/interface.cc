@@ -102,7 +102,7 @@ Interface::Interface(const ucx::Opening& opening, const IbConfig& config, const 
       limits(message_limits(kMaxWqeSize - body_offset - profile.wire_prefix,
                             payload_size(config, profile, port))),
       max_poll(config.max_poll),
-      cq(domain.device(), config.receive_queue_length + std::max(config.send_cq_length, kFewestCredits),
+      cq(domain.device(), config.receive_queue_length + std::max(config.send_cq_length, kFewestCredits) + 1,
          scatters(opening, config, profile) && config.receive_inline > 32 ? 128 : 64, &mailbox),
       rx(domain, methods_of(config), receiver_options(opening.params, config, profile, port), &mailbox,
          release_),

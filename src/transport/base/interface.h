@@ -1,5 +1,5 @@
 // What RC, DC and UD share. Its parts are in interface.cc (set-up), endpoints.cc, progress.cc, pending.cc,
-// failures.cc and status.cc; the inline data paths are post.h and poll.h.
+// failures.cc and status.cc; the inline data paths are entry.h, post.h and poll.h.
 #pragma once
 
 #include <mutex>

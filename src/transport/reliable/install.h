@@ -7,10 +7,7 @@ namespace belfry::transport::reliable {
 
 template <size_t kVectorSize>
 void install_posts(const Interface& interface, uct_iface_ops_t& ops) {
-  install<kVectorSize, AmInline<ShortArguments>>(interface, ops.ep_am_short);
-  install_call<post_short_iov<kVectorSize, AmInline>>(interface, ops.ep_am_short_iov);
-  install<kVectorSize, AmBcopy>(interface, ops.ep_am_bcopy);
-  install<kVectorSize, AmZcopy>(interface, ops.ep_am_zcopy);
+  install_messages<kVectorSize, AmInline, AmBcopy, AmZcopy>(interface, ops);
   install<kVectorSize, PutShort>(interface, ops.ep_put_short);
   install<kVectorSize, PutBcopy>(interface, ops.ep_put_bcopy);
   install<kVectorSize, Zcopy<mlx5::Opcode::kWrite>>(interface, ops.ep_put_zcopy);

@@ -18,14 +18,6 @@ const UdConfig& config_of(const ucx::Opening& opening) {
   return validated(reinterpret_cast<const UdConfig&>(opening.config));
 }
 
-template <size_t kVectorSize>
-void install_posts(const Interface& interface, uct_iface_ops_t& ops) {
-  install<kVectorSize, AmInline<ShortArguments>>(interface, ops.ep_am_short);
-  install_call<post_short_iov<kVectorSize, AmInline>>(interface, ops.ep_am_short_iov);
-  install<kVectorSize, AmBcopy>(interface, ops.ep_am_bcopy);
-  install<kVectorSize, AmZcopy>(interface, ops.ep_am_zcopy);
-}
-
 }  // namespace
 
 UdInterface::UdInterface(const ucx::Opening& opening)
@@ -44,8 +36,9 @@ UdInterface::UdInterface(const ucx::Opening& opening)
   own_address_ = address_of(*queue_.qp);
 
   uct_iface_ops_t& ops = operations();
-  port.is_global() ? install_posts<sizeof(mlx5::AddressVector)>(*this, ops)
-                   : install_posts<sizeof(mlx5::ShortAddressVector)>(*this, ops);
+  port.is_global()
+      ? install_messages<sizeof(mlx5::AddressVector), AmInline, AmBcopy, AmZcopy>(*this, ops)
+      : install_messages<sizeof(mlx5::ShortAddressVector), AmInline, AmBcopy, AmZcopy>(*this, ops);
   ops.iface_progress = progress;
   // Messages are delivered in order, and there is nothing else.
   ops.ep_fence = [](uct_ep_h, unsigned) { return UCS_OK; };
