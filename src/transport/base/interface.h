@@ -78,6 +78,14 @@ class Interface : public ucx::Interface {
   virtual bool reopen(Endpoint& /*ep*/) { return false; }
 
   // For poll.h.
+  [[gnu::always_inline]] void begin_pass() {
+    agenda.begin_pass();
+    tx.begin_pass();
+  }
+  [[gnu::always_inline]] void end_pass() {
+    tx.end_pass();
+    agenda.end_pass();
+  }
   void complete_run() noexcept;
   void fail_run() noexcept;
   void complete_one(const mlx5::Cqe& cqe);
@@ -285,7 +293,6 @@ class Interface : public ucx::Interface {
   SendQueue* note_completion(const mlx5::Cqe& cqe);
   void follow_up(SendQueue& queue) noexcept;
   void retire_some(SendQueue& queue) noexcept;
-  static void finish_due(SendQueue& queue) noexcept;
   void fail_send(SendQueue* queue, const mlx5::Cqe& entry) noexcept;
   void fail_receive(mlx5::Cqe cqe);
   void read_mail();

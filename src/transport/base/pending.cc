@@ -70,6 +70,7 @@ ucs_status_t Interface::add_pending(uct_ep_h handle, uct_pending_req_t* request,
   if (admit(ep, Traffic::kMessage) != UCS_ERR_NO_RESOURCE) {
     return UCS_ERR_BUSY;
   }
+  ep.next_is_message &= ep.pending.empty();  // that refusal was of this request, and not of the first
   keep_pending(ep, request, may_run_async, false);
   close_fast_path(ep);
   schedule(ep);
@@ -88,7 +89,7 @@ ucs_status_t Interface::flush_endpoint(uct_ep_h handle, unsigned flags,
                                        uct_completion_t* completion) noexcept {
   Interface& self = of(handle->iface);
   Endpoint& ep = Endpoint::of(handle);
-  if (flags != UCT_FLUSH_FLAG_LOCAL || ep.has_failed() || !ep.pending.empty() || self.tx.depth() != 0) {
+  if (flags != UCT_FLUSH_FLAG_LOCAL || ep.has_failed() || !ep.pending.empty() || self.agenda.depth() != 0) {
     return self.flush_carefully(ep, flags, completion);
   }
   return self.flush(ep, false, completion);

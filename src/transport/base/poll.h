@@ -46,7 +46,7 @@ template <bool kCareful, typename Transport>
 template <typename Transport, bool kCareful>
 [[gnu::noinline]] unsigned run_pass(uct_iface_h iface, mlx5::Glance first) noexcept {
   auto& self = Interface::of<Transport>(iface);
-  self.tx.begin_pass();
+  self.begin_pass();
   const unsigned room = !kCareful || first.is_entry() ? take_entries<kCareful>(self, first) : self.max_poll;
   unsigned count = self.max_poll - room;
   if (self.rx.has_batch_to_publish()) {
@@ -58,7 +58,7 @@ template <typename Transport, bool kCareful>
   if (self.agenda.has(Agenda::kWork | Agenda::kDoorbells)) [[unlikely]] {
     count += self.run_agenda();
   }
-  self.tx.end_pass();
+  self.end_pass();
   return count;
 }
 

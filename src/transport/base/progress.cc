@@ -19,17 +19,16 @@ namespace belfry::transport {
 }
 
 [[gnu::noinline]] void Interface::complete_run() noexcept {
-  const uint32_t skipped = cq.ring.skip_run();
-  counters.send_cqes += skipped + 1;
+  counters.send_cqes += cq.ring.skip_run() + 1;
   SendQueue* queue = note_completion(cq.ring.take());
   if (queue == nullptr) [[unlikely]] {
     return;
   }
-  if (skipped != 0 || queue->is_cramped || wants_housekeeping_ ||
-      (queue->owner != nullptr && !queue->owner->pending.empty())) [[unlikely]] {
+  if (queue->is_cramped || wants_housekeeping_ || (queue->owner != nullptr && !queue->owner->pending.empty()))
+      [[unlikely]] {
     follow_up(*queue);
-  } else if (queue->has_records()) {
-    finish_due(*queue);
+  } else {
+    retire(*queue);
   }
 }
 
@@ -69,28 +68,28 @@ void Interface::wake_waiters(Endpoint* ep) {
     return;
   }
   retiring_ = &queue;
-  agenda.add(Agenda::kRetiring);
-  finish_due(queue);
-  agenda.remove(Agenda::kRetiring);
-  retiring_ = nullptr;
-}
-
-[[gnu::noinline]] void Interface::finish_due(SendQueue& queue) noexcept {
   queue.seal_spent();
   while (Operation* operation = queue.operations.take_due(queue.completed)) {
     operation->finish(UCS_OK);
   }
+  retiring_ = nullptr;
 }
 
+// A callback that makes progress may be waiting for anything that the call around it has put off.
 unsigned Interface::catch_up() {
-  tx.ring_deferred();  // a callback that makes progress may be waiting for the answer to them
-  if (mailbox.has_mail()) {
-    agenda.add(Agenda::kWork);
+  if (agenda.depth() == 0) {
+    if (mailbox.has_mail()) {
+      agenda.add(Agenda::kWork);
+    }
+    return 0;
   }
+  tx.ring_deferred();
+  publish_receives();
+  agenda.add(Agenda::kWork);
   if (!has_results_to_deliver()) {
     return 0;
   }
-  finish_due(*retiring_);
+  retire_some(*retiring_);
   return 1;
 }
 

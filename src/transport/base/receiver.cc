@@ -45,7 +45,7 @@ void Receiver::post_new(unsigned count) {
     attach(index, pool_.take<ReceiveBuffer>());
     repost(wqe(index), index);
   }
-  batch_ = std::clamp(posted_ / 32, 1U, kLargestBatch);
+  batch_ = bare_count_ != 0 ? 1 : std::clamp(posted_ / 32, 1U, kLargestBatch);
 }
 
 void Receiver::grow() noexcept { post_new(std::min(posted_, options_.max_count - posted_)); }

@@ -221,7 +221,7 @@ void Transmitter::set_tracer(const Tracer* tracer) {
     detour_in_pass_ = ring_or_defer<false>;
     ring_newest_ = ring_newest<false>;
   }
-  detours_ = depth() * kInPass + (is_plain && tracer == nullptr ? 0 : 1);
+  detours_ = agenda_.depth() * kInPass + (is_plain && tracer == nullptr ? 0 : 1);
 }
 
 }  // namespace belfry::transport

@@ -65,7 +65,7 @@ class Transmitter {
     return true;
   }
   void ring_by_detour(SendQueue& queue, const std::byte* wqe, size_t blocks) {
-    (depth() != 0 ? detour_in_pass_ : detour_at_rest_)(*this, queue, wqe, blocks);
+    (detours_ >= kInPass ? detour_in_pass_ : detour_at_rest_)(*this, queue, wqe, blocks);
   }
 
   [[gnu::always_inline]] void ring_plainly(SendQueue& queue, const std::byte* wqe, uint32_t end,
@@ -139,7 +139,6 @@ class Transmitter {
   }
   // Only after ring_deferred(), if the agenda asks for that.
   [[gnu::always_inline]] void end_pass() { detours_ -= kInPass; }
-  unsigned depth() const { return detours_ / kInPass; }
   void ring_deferred() {
     if (agenda_.has(Agenda::kDoorbells)) {
       ring_all_deferred();

@@ -43,6 +43,7 @@ void DcInterface::halt(Endpoint& ep, OperationList& lost) {
   if (queue.is_stopped || !queue.is_idle()) {
     ReliableInterface::halt(ep, lost);
   }
+  queue.surrender_operations(lost);  // results that a completion has come in the middle of
   take_back(queue);
   wants_housekeeping_ = true;
   agenda.add(Agenda::kWork);

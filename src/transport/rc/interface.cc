@@ -105,7 +105,7 @@ unsigned RcInterface::housekeep() {
     std::optional<uint32_t>& horizon = static_cast<Queue&>(queue).horizon;
     horizon = horizon.value_or(cq.ring.horizon());
     // An outer progress call may be looking at it, and the CQ may hold its receive flushes.
-    if (tx.depth() > 1 || !cq.ring.has_passed(*horizon)) {
+    if (agenda.depth() > 1 || !cq.ring.has_passed(*horizon)) {
       agenda.add(Agenda::kWork);
     } else if (queue.is_idle() || is_dead()) {
       destroy_queue(queue);

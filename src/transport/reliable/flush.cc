@@ -45,7 +45,9 @@ ucs_status_t ReliableInterface::flush_remote(Endpoint& ep, uct_completion_t* com
 ucs_status_t ReliableInterface::cancel(Endpoint& ep, uct_completion_t* completion) {
   SendQueue& queue = *ep.queue;
   if (queue.is_idle() || queue.is_broken) {
-    return UCS_OK;
+    return queue.operations.empty()
+               ? UCS_OK
+               : notify_at(queue.operations, queue.completed, completion, Operation::Kind::kCancelled);
   }
   stop(queue);
   return notify_at(queue.operations, queue.ring.producer(), completion, Operation::Kind::kCancelled);

@@ -9,9 +9,10 @@
 namespace belfry::transport::ud {
 
 struct UdEndpoint;
+struct Unretired;
 
 // What an endpoint needs only while it sends. Its sequence numbers: acked <= resend_next <= resend_end.
-struct Flight : Hook<Flight> {
+struct Flight : Hook<Flight>, Hook<Unretired> {
   UdEndpoint* ep = nullptr;
   OperationList window;       // packets, and flushes, in the order of their sequence numbers
   Operation* mark = nullptr;  // a packet that asked for an acknowledgement, up to which that frees them all

@@ -119,7 +119,7 @@ unsigned UdInterface::progress(uct_iface_h iface) noexcept {
 void UdInterface::on_async_tick() {
   const auto polls = ucx::peek([&] { return polls_; });
   const bool application_is_away = std::exchange(polls_at_async_tick_, polls) == polls;
-  if (tx.depth() != 0 || is_dead()) {
+  if (agenda.depth() != 0 || is_dead()) {
     return;
   }
   is_async_pass = true;
@@ -131,9 +131,9 @@ void UdInterface::on_async_tick() {
     while (run_pass<UdInterface, true>(handle(), cq.ring.glance()) >= max_poll && --batches != 0) {
     }
   } else {
-    tx.begin_pass();
+    begin_pass();
     run_agenda();
-    tx.end_pass();
+    end_pass();
   }
   is_async_pass = false;
   mlx5::flush_register_writes();  // the next post may come from another core
@@ -152,10 +152,11 @@ unsigned UdInterface::housekeep() {
   send_acks();
   wants_housekeeping_ |= queue_.is_stopped || !ack_now_.empty();
   retire(queue_);
-  if (has_unretired_ && is_async_pass) {
+  if (is_async_pass && !unretired_.empty()) {
     agenda.add(Agenda::kWork);
-  } else if (std::exchange(has_unretired_, false)) {
-    unacknowledged_.for_each([&](Flight& flight) { retire_window(*flight.ep); });
+  }
+  while (!is_async_pass && !unretired_.empty()) {
+    retire_window(*unretired_.pop_front().ep);
   }
   return deliver_accepted();
 }

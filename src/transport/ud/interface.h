@@ -120,13 +120,13 @@ class UdInterface final : public Interface {
   uint32_t polls_ = 0;
   uint32_t polls_at_async_tick_ = 0;
   bool wants_clock_ = false;
-  bool has_unretired_ = false;  // acknowledged packets whose completions the async thread left
   Clock::time_point next_scan_;
 
   StreamNames names_;
   std::deque<Flight> flights_;  // never freed, since another thread may be describing one
   List<Flight, Flight> spare_flights_;
   List<Flight, Flight> unacknowledged_;
+  List<Flight, Unretired> unretired_;  // with acknowledged packets whose completions are still to be called
   List<Endpoint, Scheduled> memory_waiters_;  // for a flight; the timer gives them another try
   uint32_t failed_retransmits_ = 0;           // of the endpoint that last timed out, for its report
 

@@ -95,16 +95,17 @@ void UdInterface::retire_window(UdEndpoint& ep) {
 // A completion may destroy the endpoint, or make progress and so end its flight.
 void UdInterface::finish_acknowledged(UdEndpoint& ep) {
   Watch watch(*this, ep);
+  unretired_.push_back(*ep.flight);
   while (!watch.is_gone() && ep.flight != nullptr) {
     Flight& flight = *ep.flight;
     if (!flight.window.has_due(flight.acked)) {
       flight.has_waiters = !flight.window.empty();
+      flight.Hook<Unretired>::unlink();
       return;
     }
     // Buffers may be what an async request waits for, but completions belong to the application's thread.
     if (is_async_pass && flight.window.front()->kind != Operation::Kind::kBuffer) [[unlikely]] {
       agenda.add(Agenda::kWork);
-      has_unretired_ = true;
       return;
     }
     flight.window.pop().finish(UCS_OK);
@@ -149,7 +150,7 @@ void UdInterface::scan(Clock::time_point now) {
   while (!memory_waiters_.empty()) {
     schedule(memory_waiters_.pop_front());
   }
-  if (tx.depth() == 1) {
+  if (agenda.depth() == 1) {
     forget_old(now);
   }
 }

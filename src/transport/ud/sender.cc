@@ -64,6 +64,7 @@ bool UdInterface::take_off(UdEndpoint& ep) {
 
 // Only when its window is empty.
 void UdInterface::land(UdEndpoint& ep) {
+  ep.flight->Hook<Unretired>::unlink();
   spare_flights_.push_front(*std::exchange(ep.flight, nullptr));
   ep.quota = 0;
   ep.owes_control = false;  // all that it was to send again has been acknowledged
