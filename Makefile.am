@@ -6,7 +6,10 @@ AM_CXXFLAGS = -Wall -Wextra $(WERROR) -fPIC -fvisibility=hidden -fvisibility-inl
 # The build tree has the layout of an installation, bin/ beside lib/belfry/, so the command finds its
 # libraries the same way in both. They are only ever preloaded or opened by path, which needs no libtool.
 moduledir = $(exec_prefix)/lib/belfry
-module_link_flags = -shared -Wl,--no-undefined -Wl,--as-needed -Wl,--exclude-libs,ALL
+# What we install carries its own C++ runtime, hidden: the host's, or the one that a program has already
+# loaded, may be older than our compiler.
+program_link_flags = -static-libstdc++ -Wl,--as-needed -Wl,--exclude-libs,ALL -Wl,--gc-sections
+module_link_flags = -shared -Wl,--no-undefined $(program_link_flags)
 
 # src/DIR/NAME.unit.cc includes the sources among $(src_DIR_NAME_unit).
 # Compiled together, small files share the cost of their headers and can be inlined into each other.

@@ -12,11 +12,13 @@ AM_PROG_AR
 AC_LANG([C++])
 PKG_PROG_PKG_CONFIG
 
-CXX="$CXX -std=c++20"
-AC_MSG_CHECKING([whether $CXX works])
-AC_COMPILE_IFELSE([AC_LANG_PROGRAM([[#include <span>]], [[std::span<int> none;]])],
+CXX="$CXX -std=c++23"
+dnl By the library's version, so that clang passes when it uses GCC 16's, as contrib/fuzz has it do.
+AC_MSG_CHECKING([for GCC 16 or later])
+AC_COMPILE_IFELSE([AC_LANG_PROGRAM([[#include <version>]], [[static_assert(_GLIBCXX_RELEASE >= 16);]])],
   [AC_MSG_RESULT([yes])],
-  [AC_MSG_ERROR([a C++20 compiler is missing (Debian: g++)])])
+  [AC_MSG_RESULT([no])
+   AC_MSG_ERROR([GCC 16 or later is missing: name it with CXX=, or see docs/getting-started.md])])
 
 AC_ARG_ENABLE([werror], [AS_HELP_STRING([--enable-werror], [treat compiler warnings as errors])])
 AS_IF([test "$enable_werror" = yes], [AC_SUBST([WERROR], [-Werror])])

@@ -16,4 +16,4 @@ test_packages=(
   bash-completion bsdutils iproute2 jq man-db procps util-linux
 )
 
-lint_packages=(clang-format clang-tidy git shellcheck)
+lint_packages=(clang-format-22 clang-tidy-22 git shellcheck)

@@ -1,5 +1,5 @@
 // fmt's implementation, compiled once. Its shared library would be a run-time dependency of every process
-// that we are loaded into, and its header-only mode costs seconds in each file.
+// that we are loaded into, and its header-only mode costs seconds in each file, as std::format does.
 #include <fmt/format-inl.h>
 
 namespace fmt::detail {

@@ -11,7 +11,7 @@ prepare_mpi() {
     echo "skipped: no $mpi in $prefix; BELFRY_${mpi^^} names its prefix"
     exit 77
   fi
-  g++ -std=c++20 -O1 -o mpi_check "$BELFRY_SOURCE/test/system/mpi_check.cc" "${mpi_flags[@]}" || exit
+  g++ -std=c++23 -O1 -o mpi_check "$BELFRY_SOURCE/test/system/mpi_check.cc" "${mpi_flags[@]}" || exit
 }
 
 # launch outside|inside RANKS PROGRAM...: belfry run goes outside mpirun or inside it, with no further flags.
