@@ -41,7 +41,7 @@ install_packages() {
 conda_prefix() {
   local prefix=$cache/$1
   shift
-  command -v micromamba >/dev/null || die "micromamba is not on PATH; it installs conda-forge's builds of UCX"
+  command -v micromamba >/dev/null || die "micromamba is not on PATH; it installs $* from conda-forge"
   if ! grep -qsxF "$*" "$prefix/.packages"; then
     rm -rf "$prefix"
     micromamba create --quiet --yes --root-prefix "$cache/mamba" --prefix "$prefix" --channel conda-forge "$@" >&2 ||
@@ -51,10 +51,27 @@ conda_prefix() {
   echo "$prefix"
 }
 
+# Sets CXX, unless it is set: to g++ if that is GCC 16 or later, and else to conda-forge's.
+find_compiler() {
+  local prefix
+  if [[ -n ${CXX-} ]] || (($(g++ -dumpversion 2>/dev/null | cut -d. -f1) + 0 >= 16)); then
+    export CXX=${CXX:-g++}
+    return
+  fi
+  command -v micromamba >/dev/null ||
+    die "Belfry needs GCC 16: name it in CXX, or put micromamba on PATH, which then installs it"
+  prefix=$(conda_prefix gcc-16 gxx_impl_linux-64=16) || exit
+  # It builds against the host's libraries. The tests need its own C++ runtime.
+  export CXX="$prefix/bin/x86_64-conda-linux-gnu-g++ --sysroot=/"
+  compiler_runtime=(LDFLAGS="${LDFLAGS-} -Wl,-rpath,$prefix/lib")
+}
+
 # configure_build UCX-PREFIX [CONFIGURE-ARGUMENT...]
 # Sets $build to build/1.MINOR, with any $build_suffix, and configures it unless it has been for this UCX.
 configure_build() {
-  local ucx minor compiler=${CXX:-g++}
+  local ucx minor compiler
+  find_compiler
+  compiler=$CXX
   ucx=$(realpath -ms "$1")
   shift
   minor=$(awk '$2 == "UCT_VERNO_MINOR" { print $3 }' "$ucx/include/uct/api/version.h" 2>/dev/null) ||
@@ -69,7 +86,7 @@ configure_build() {
   if ! grep -qsxF "UCX_PREFIX = $ucx" "$build/Makefile"; then
     rm -rf "$build"
     mkdir -p "$build"
-    (cd "$build" && ../../configure --quiet --with-ucx="$ucx" CXX="$compiler" "$@")
+    (cd "$build" && ../../configure --quiet --with-ucx="$ucx" CXX="$compiler" "${compiler_runtime[@]}" "$@")
   fi
 }
 

@@ -23,7 +23,7 @@ constexpr size_t kMaxLineLength = 600;  // before the last peer, so well within 
 bool Limiter::admit(const Cause& cause, const Process& peer, Time now) {
   std::erase_if(storms_,
                 [now](const Storm& storm) { return storm.unreported.empty() && now - storm.last >= kQuiet; });
-  auto storm = std::find_if(storms_.begin(), storms_.end(), [&](const Storm& candidate) {
+  auto storm = std::ranges::find_if(storms_, [&](const Storm& candidate) {
     return candidate.cause == cause && now - candidate.last < kQuiet;
   });
   if (storm == storms_.end()) {
@@ -72,8 +72,7 @@ Summary Limiter::summarise(const Storm& storm) {
       count += tally.count;
     }
   }
-  std::stable_sort(entries.begin(), entries.end(),
-                   [](const Entry& a, const Entry& b) { return a.count > b.count; });
+  std::ranges::stable_sort(entries, [](const Entry& a, const Entry& b) { return a.count > b.count; });
 
   std::string line = fmt::format("{}: {}, {} in all; by peer:", cause_text(storm.cause),
                                  counted(count, "more failure"), storm.total);

@@ -53,7 +53,7 @@ std::string second_line(const Report& report) {
     line += " opcode " + (receive ? "RECV" : opcode_text(report.cqe->wqe_opcode()));
   }
   // A datagram's or a DC request's WQE holds the path itself.
-  if (report.path && report.wqe.find("[rqpn ") == std::string::npos) {
+  if (report.path && !report.wqe.contains("[rqpn ")) {
     line += " " + path_text(*report.path, report.port);
   }
   return line;

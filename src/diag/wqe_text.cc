@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <utility>
 
 #include "diag/text.h"
 
@@ -121,11 +122,11 @@ std::string flaw_text(const SendWqe& wqe) {
 
 std::string opcode_text(Opcode opcode) {
   for (const OpcodeName& entry : kOpcodeNames) {
-    if (entry.opcode == static_cast<uint8_t>(opcode)) {
+    if (entry.opcode == std::to_underlying(opcode)) {
       return std::string(entry.name);
     }
   }
-  return fmt::format("UNKNOWN({:#x})", static_cast<unsigned>(opcode));
+  return fmt::format("UNKNOWN({:#x})", std::to_underlying(opcode));
 }
 
 std::string wqe_text(const SendWqe& wqe) {

@@ -26,8 +26,7 @@ constexpr auto table_of(Function function) {
 
 constexpr auto kLower = table_of([](char c) { return is_letter(c) ? static_cast<char>(c | 0x20) : c; });
 constexpr auto kDigits = table_of([](char c) -> uint8_t { return is_hex(c) ? digit_value(c) : UINT8_MAX; });
-constexpr auto kGaps =
-    table_of([](char c) { return std::string_view(" _:=,*`\\").find(c) != std::string_view::npos; });
+constexpr auto kGaps = table_of([](char c) { return std::string_view(" _:=,*`\\").contains(c); });
 
 constexpr char lower(char c) { return kLower[static_cast<uint8_t>(c)]; }
 constexpr bool is_gap(char c) { return kGaps[static_cast<uint8_t>(c)]; }
@@ -262,7 +261,7 @@ std::string Cursor::name(std::string_view follow) {
 std::string Cursor::address(std::string_view follow) {
   const auto parse = [](std::string_view text) {
     std::string address(text);
-    std::transform(address.begin(), address.end(), address.begin(), lower);
+    std::ranges::transform(address, address.begin(), lower);
     return is_valid_address(address) ? std::optional(std::move(address)) : std::nullopt;
   };
   // Mail and chat programs turn an address into a link: "::ffff:[192.0.2.1](http://192.0.2.1/)".

@@ -65,7 +65,7 @@ void Diagnosis::add(const Record& record) {
   if (!record.missing.empty()) {
     ++group.cut_short;
     for (const std::string_view part : record.missing) {
-      if (std::find(group.missing.begin(), group.missing.end(), part) == group.missing.end()) {
+      if (!std::ranges::contains(group.missing, part)) {
         group.missing.push_back(part);
       }
     }
@@ -84,11 +84,11 @@ void Diagnosis::add(const Record& record) {
 
 std::vector<const Group*> Diagnosis::groups() const {
   std::vector<const Group*> groups;
+  groups.reserve(groups_.size());
   for (const Group& group : groups_) {
     groups.push_back(&group);
   }
-  std::stable_sort(groups.begin(), groups.end(),
-                   [](const Group* a, const Group* b) { return a->standing < b->standing; });
+  std::ranges::stable_sort(groups, [](const Group* a, const Group* b) { return a->standing < b->standing; });
   return groups;
 }
 

@@ -43,8 +43,8 @@ class PhraseIndex {
          {ucx_phrases(), belfry_phrases(), completion_phrases(), dump_phrases(), event_phrases()}) {
       phrases_.insert(phrases_.end(), list.begin(), list.end());
     }
-    std::stable_sort(phrases_.begin(), phrases_.end(),
-                     [](const Phrase& a, const Phrase& b) { return key_of(a.pattern) < key_of(b.pattern); });
+    std::ranges::stable_sort(
+        phrases_, [](const Phrase& a, const Phrase& b) { return key_of(a.pattern) < key_of(b.pattern); });
     for (size_t i = 0; i < phrases_.size(); ++i) {
       uint8_t& first = first_[key_of(phrases_[i].pattern)];
       first = first != 0 ? first : i + 1;

@@ -47,7 +47,7 @@ class NameTable {
     if (!text.empty()) {
       // The longest first, because one name can start another.
       const auto shorter = [&](const Entry& entry) { return entry.pattern.size() < text.size(); };
-      entries_.insert(std::find_if(entries_.begin(), entries_.end(), shorter), {pattern_of(text), value});
+      entries_.insert(std::ranges::find_if(entries_, shorter), {pattern_of(text), value});
     }
   }
 

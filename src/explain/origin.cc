@@ -38,7 +38,7 @@ std::string_view name_before(std::string_view text, size_t end) {
   return text.substr(start, end - start);
 }
 
-bool has_letter(std::string_view text) { return std::any_of(text.begin(), text.end(), is_letter); }
+bool has_letter(std::string_view text) { return std::ranges::any_of(text, is_letter); }
 
 // UCX writes "[host:pid:thread]", Open MPI "[host:pid]", and NCCL "host:pid:thread [gpu]".
 bool read_process(std::string_view prefix, size_t colon, Origin& origin) {
@@ -98,8 +98,8 @@ std::string_view read_collector(std::string_view prefix) {
   }
   const size_t start = end - program.size();
   if (start == 0) {
-    const bool numbered = std::any_of(program.begin(), program.end(), is_digit);
-    const bool is_program = program.starts_with("mlx") || program.find('_') != std::string_view::npos;
+    const bool numbered = std::ranges::any_of(program, is_digit);
+    const bool is_program = program.starts_with("mlx") || program.contains('_');
     return numbered && is_letter(program.front()) && !is_program ? program : std::string_view();
   }
   const std::string_view host = name_before(prefix, start - 1);

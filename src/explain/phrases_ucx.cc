@@ -115,7 +115,7 @@ bool read_old_opener(Cursor& cursor, Parts& parts, uint32_t) {
   return true;
 }
 
-template <Number Record::*kField>
+template <Number Record::* kField>
 bool read_path_number(Cursor& cursor, Parts& parts, uint32_t max) {
   const Number value = cursor.number(max, kAfterAddress);
   if (value) {

@@ -85,8 +85,8 @@ bool is_other_adapter(const Record& record) {
   constexpr std::array<std::string_view, 13> kDrivers{"bnxt",  "cxgb", "efa",  "erdma", "hfi", "hns", "ionic",
                                                       "irdma", "mana", "mlx4", "qed",   "rxe", "siw"};
   return !record.device.empty() && !record.device.starts_with("mlx5") &&
-         std::any_of(kDrivers.begin(), kDrivers.end(),
-                     [&](std::string_view driver) { return record.device.starts_with(driver); });
+         std::ranges::any_of(kDrivers,
+                             [&](std::string_view driver) { return record.device.starts_with(driver); });
 }
 
 std::string title(const Record& record) {

@@ -56,7 +56,7 @@ struct Record {
 template <typename T>
 struct Field {
   std::string_view name;  // in JSON
-  T Record::*member;
+  T Record::* member;
 };
 
 inline constexpr auto kNumberFields = std::to_array<Field<Number>>({

@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 
+#include <algorithm>
 #include <nlohmann/json.hpp>
 
 #include "diag/text.h"
@@ -22,8 +23,7 @@ void append_number(std::string& out, std::string_view name, uint64_t value) {
 
 void append_text(std::string& out, std::string_view name, std::string_view text) {
   append_key(out, name);
-  if (std::all_of(text.begin(), text.end(),
-                  [](char c) { return c >= ' ' && c <= '~' && c != '"' && c != '\\'; })) {
+  if (std::ranges::all_of(text, [](char c) { return c >= ' ' && c <= '~' && c != '"' && c != '\\'; })) {
     out.append(1, '"').append(text).append(1, '"');
   } else {
     out += Json(text).dump(-1, ' ', /*ensure_ascii=*/true, Json::error_handler_t::replace);
@@ -134,7 +134,7 @@ void JsonWriter::append(const Record& record, std::string& out) {
 }
 
 std::optional<Record> read_report_json(std::string_view line) {
-  if (!line.starts_with(R"({"time":)") || line.find(R"("at_fault":)") == std::string_view::npos) {
+  if (!line.starts_with(R"({"time":)") || !line.contains(R"("at_fault":)")) {
     return std::nullopt;
   }
   const Json json = Json::parse(line, nullptr, /*allow_exceptions=*/false);

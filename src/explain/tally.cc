@@ -11,6 +11,7 @@ void Tally::add(const std::string& name, uint64_t count, size_t capacity) {
     return;
   }
   std::vector<uint64_t> counts;
+  counts.reserve(counts_.size());
   for (const auto& entry : counts_) {
     counts.push_back(entry.second);
   }
@@ -22,10 +23,9 @@ void Tally::add(const std::string& name, uint64_t count, size_t capacity) {
 
 std::vector<std::pair<std::string, uint64_t>> Tally::top(size_t most) const {
   std::vector<std::pair<std::string, uint64_t>> entries(std::min(most, counts_.size()));
-  std::partial_sort_copy(counts_.begin(), counts_.end(), entries.begin(), entries.end(),
-                         [](const auto& a, const auto& b) {
-                           return a.second != b.second ? a.second > b.second : a.first < b.first;
-                         });
+  std::ranges::partial_sort_copy(counts_, entries, [](const auto& a, const auto& b) {
+    return a.second != b.second ? a.second > b.second : a.first < b.first;
+  });
   return entries;
 }
 

@@ -38,8 +38,7 @@ template <size_t kIndex>
   constexpr std::string_view kMark = kTriggers[kIndex].mark;
   return [&]<size_t... kAt>(std::index_sequence<kAt...>) {
     return (((load_lanes(text + kAt) | kFold) == static_cast<int8_t>(kMark[kAt] | kFold)) & ...);
-  }
-  (std::make_index_sequence<kMark.size()>());
+  }(std::make_index_sequence<kMark.size()>());
 }
 
 template <size_t kIndex>
@@ -55,14 +54,13 @@ template <size_t... kIndices>
 const char* find(const char* begin, const char* end, std::index_sequence<kIndices...>) {
   for (const char* text = begin; text < end; text += kLanes) {
     Lanes hits = (has_mark<kIndices>(text) | ...);
-    while (any_lane(hits))
-      [[unlikely]] {
-        const size_t lane = first_lane(hits);
-        if ((has_word<kIndices>(begin, text + lane) || ...)) {
-          return std::min(text + lane, end);
-        }
-        hits[lane] = 0;
+    while (any_lane(hits)) [[unlikely]] {
+      const size_t lane = first_lane(hits);
+      if ((has_word<kIndices>(begin, text + lane) || ...)) {
+        return std::min(text + lane, end);
       }
+      hits[lane] = 0;
+    }
   }
   return end;
 }

@@ -35,7 +35,7 @@ bool take_hex_prefix(std::string_view& text) {
 uint32_t parse_code(std::string_view text, uint32_t max) {
   const std::string clean = cleaned(text);
   std::string_view digits = clean;
-  const bool hex = take_hex_prefix(digits) || !std::all_of(digits.begin(), digits.end(), is_digit);
+  const bool hex = take_hex_prefix(digits) || !std::ranges::all_of(digits, is_digit);
   uint32_t value = 0;
   const auto [end, error] = std::from_chars(digits.begin(), digits.end(), value, hex ? 16 : 10);
   if (error != std::errc() || end != digits.end() || value > max) {
@@ -63,7 +63,7 @@ std::vector<std::byte> parse_hex(std::string_view text) {
     }
     std::string_view digits = group;
     take_hex_prefix(digits);
-    if (digits.size() % 2 != 0 || !std::all_of(digits.begin(), digits.end(), is_hex)) {
+    if (digits.size() % 2 != 0 || !std::ranges::all_of(digits, is_hex)) {
       throw std::invalid_argument(fmt::format("'{}' is not whole bytes in hex", diag::printable(group, 40)));
     }
     for (size_t i = 0; i < digits.size(); i += 2) {

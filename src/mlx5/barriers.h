@@ -11,9 +11,9 @@ inline constexpr bool kOrdersByAtomics = true;
 inline constexpr bool kOrdersByAtomics = false;
 #endif
 
-#if defined(__x86_64__)
+#ifdef __x86_64__
 #define BELFRY_BARRIER(x86, arm) asm volatile(x86 ::: "memory")
-#elif defined(__aarch64__)
+#elifdef __aarch64__
 #define BELFRY_BARRIER(x86, arm) asm volatile(arm ::: "memory")
 #else
 #error "Belfry supports x86-64 and aarch64"

@@ -8,27 +8,16 @@ namespace belfry::mlx5 {
 
 static_assert(std::endian::native == std::endian::little, "Belfry supports little-endian hosts only");
 
-template <std::unsigned_integral T>
-constexpr T swap_bytes(T value) {
-  if constexpr (sizeof(T) == 2) {
-    return __builtin_bswap16(value);
-  } else if constexpr (sizeof(T) == 4) {
-    return __builtin_bswap32(value);
-  } else {
-    return __builtin_bswap64(value);
-  }
-}
-
 // An integer in the adapter's byte order. It never converts implicitly.
 template <std::unsigned_integral T>
 class BigEndian {
  public:
   BigEndian() = default;
-  constexpr explicit BigEndian(T host) : raw_(swap_bytes(host)) {}
+  constexpr explicit BigEndian(T host) : raw_(std::byteswap(host)) {}
 
   static constexpr BigEndian from_raw(T raw) { return std::bit_cast<BigEndian>(raw); }
 
-  constexpr T get() const { return swap_bytes(raw_); }
+  constexpr T get() const { return std::byteswap(raw_); }
   constexpr T raw() const { return raw_; }
 
   friend constexpr bool operator==(BigEndian, BigEndian) = default;

@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <utility>
 
 #include "mlx5/barriers.h"
 #include "mlx5/cqe.h"
@@ -13,7 +14,7 @@ namespace belfry::mlx5 {
 struct Glance {
   [[gnu::always_inline]] bool is_entry() const { return (bits & kOwnerBit) == 0; }
   [[gnu::always_inline]] bool is(CqeOpcode opcode) const {
-    return (bits & (0xf0 | kOwnerBit)) == static_cast<uint8_t>(opcode) << 4;
+    return (bits & (0xf0 | kOwnerBit)) == std::to_underlying(opcode) << 4;
   }
 
   uint8_t bits;

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <bit>
 #include <cstddef>
 #include <cstdint>
 
@@ -29,7 +30,7 @@ class ReceiveRing {
     // A swap of all four bytes leaves the lower half zero, so one shift both undoes that and scales.
     static_assert(sizeof(ReceiveWqe) == 1 << 5);
     return *reinterpret_cast<ReceiveWqe*>(reinterpret_cast<std::byte*>(wqes_) +
-                                          (swap_bytes(uint32_t{index.raw()}) >> (16 - 5)));
+                                          (std::byteswap(uint32_t{index.raw()}) >> (16 - 5)));
   }
 
   // `wqe` is at(index).

@@ -44,7 +44,7 @@ class Command {
   template <typename Core>
   void respond(const Core& core) const {
     const auto room = response_room();
-    std::fill(room.begin(), room.end(), std::byte{});
+    std::ranges::fill(room, std::byte{});
     std::memcpy(room.data(), &core, std::min(sizeof(core), core_room(sizeof(core))));
   }
 

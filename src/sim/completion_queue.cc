@@ -5,9 +5,6 @@ namespace {
 
 using mlx5::Cqe;
 
-// A first arm may write zero to the record, and its doorbell may be overwritten by another queue's before we
-// look. So the record starts with a value that no driver writes.
-constexpr uint32_t kNeverArmed = UINT32_MAX;
 constexpr uint32_t kArmSolicited = 1U << 24;
 constexpr unsigned kArmSequenceShift = 28;
 constexpr uint8_t kResizeOpcode = 5;
@@ -23,7 +20,6 @@ CompletionQueue::CompletionQueue(const Host& host, const Shape& shape, std::shar
       ignores_overrun_(shape.ignores_overrun),
       consumer_record_(shape.record, mlx5::kConsumerRecord),
       arm_record_(shape.record, mlx5::kArmRecord),
-      last_arm_(kNeverArmed),
       channel_(std::move(channel)),
       notifications_{shape.user_handle} {
   if (channel_) {

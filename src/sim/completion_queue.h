@@ -61,7 +61,10 @@ class CompletionQueue {
   uint32_t produced_at_solicited_ = 0;
   RecordWord consumer_record_;
   RecordWord arm_record_;
-  uint32_t last_arm_;
+  // A first arm may write zero to the record, and its doorbell may be overwritten by another queue's before
+  // we look. So the record starts with a value that no driver writes.
+  static constexpr uint32_t kNeverArmed = UINT32_MAX;
+  uint32_t last_arm_ = kNeverArmed;
   Armed armed_ = Armed::kNo;
   std::shared_ptr<EventQueue> channel_;
   EventSource notifications_;

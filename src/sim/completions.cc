@@ -1,6 +1,7 @@
 #include "sim/completions.h"
 
 #include <algorithm>
+#include <ranges>
 
 namespace belfry::sim {
 namespace {
@@ -34,7 +35,7 @@ LateCompletion& hold_back(Adapter& adapter, QueuePair& qp, CompletionQueue* cq) 
   uint64_t due = adapter.steps + adapter.chaos.delay();
   auto& waiting = adapter.late_completions;
   const auto same_qp = [&](const LateCompletion& late) { return late.qp == &qp; };
-  if (const auto last = std::find_if(waiting.rbegin(), waiting.rend(), same_qp); last != waiting.rend()) {
+  if (const auto last = std::ranges::find_if(std::views::reverse(waiting), same_qp); last != waiting.rend()) {
     due = std::max(due, last->due);
   }
   return waiting.emplace_back(LateCompletion{&qp, cq, {}, {}, due});
@@ -91,7 +92,7 @@ void scatter_into(Adapter& adapter, const QueuePair& qp, Completion& completion,
 void complete(Adapter& adapter, QueuePair& qp, CompletionQueue& cq, const Completion& completion) {
   if (adapter.chaos) {
     LateCompletion& late = hold_back(adapter, qp, &cq);
-    std::copy(completion.payload.begin(), completion.payload.end(), late.payload.begin());
+    std::ranges::copy(completion.payload, late.payload.begin());
     late.completion = completion;
     late.completion.payload = std::span(late.payload).first(completion.payload.size());
   } else {

@@ -1,6 +1,8 @@
 // Writing CQEs and async events, and the error state that flushes a QP.
 #pragma once
 
+#include <utility>
+
 #include "sim/adapter.h"
 
 namespace belfry::sim {
@@ -11,7 +13,7 @@ inline Completion make_completion(const QueuePair& qp, mlx5::CqeOpcode opcode, u
   completion.cqe.user_index = mlx5::Be32(qp.user_index);
   completion.cqe.wqe_opcode_qpn = mlx5::Be32(static_cast<uint32_t>(wqe_opcode) << 24 | qp.qpn);
   completion.cqe.wqe_counter = mlx5::Be16(counter);
-  completion.cqe.opcode_owner = static_cast<uint8_t>(opcode) << 4;
+  completion.cqe.opcode_owner = std::to_underlying(opcode) << 4;
   return completion;
 }
 

@@ -73,7 +73,7 @@ unsigned send_fault(std::string_view fabric_name, std::string_view faults) {
     return fabric.directory().process(id).faults_taken < given && fabric.is_alive(id);
   };
   for (const Time deadline = Clock::now() + kPatience;
-       std::any_of(processes.begin(), processes.end(), is_behind) && Clock::now() < deadline;) {
+       std::ranges::any_of(processes, is_behind) && Clock::now() < deadline;) {
     std::this_thread::sleep_for(1ms);
   }
   return processes.size();

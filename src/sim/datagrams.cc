@@ -1,5 +1,7 @@
 #include "sim/datagrams.h"
 
+#include <algorithm>
+
 #include "sim/completions.h"
 
 namespace belfry::sim {
@@ -89,7 +91,7 @@ bool release_late_datagrams(Adapter& adapter) {
     if (payload == nullptr || late.due > adapter.steps) {
       return false;
     }
-    std::copy(late.payload.begin(), late.payload.end(), payload);
+    std::ranges::copy(late.payload, payload);
     late.peer->publish(late.packet);
     late.peer->flush();
     return true;

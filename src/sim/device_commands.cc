@@ -1,5 +1,6 @@
 #include <rdma/mlx5-abi.h>
 
+#include <algorithm>
 #include <climits>
 
 #include "sim/driver.h"
@@ -150,7 +151,7 @@ void create_address_handle(const Call& call) {
   mlx5_ib_create_ah_resp response{};
   response.response_length = offsetof(mlx5_ib_create_ah_resp, reserved);
   const Mac mac = mac_of(destination);
-  std::copy(mac.begin(), mac.end(), response.dmac);
+  std::ranges::copy(mac, response.dmac);
   call.command.respond(call.context.address_handles.add(std::move(handle)), response);
 }
 

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <atomic>
+#include <bit>
 #include <cstdint>
 
 #include "mlx5/big_endian.h"
@@ -13,8 +14,8 @@ class RecordWord {
  public:
   RecordWord(uint64_t record, size_t index) : word_(at_address<uint32_t>(record) + index) {}
 
-  uint32_t load() const { return mlx5::swap_bytes(std::atomic_ref(*word_).load(std::memory_order_acquire)); }
-  void store(uint32_t value) const { std::atomic_ref(*word_).store(mlx5::swap_bytes(value)); }
+  uint32_t load() const { return std::byteswap(std::atomic_ref(*word_).load(std::memory_order_acquire)); }
+  void store(uint32_t value) const { std::atomic_ref(*word_).store(std::byteswap(value)); }
   uintptr_t address() const { return reinterpret_cast<uintptr_t>(word_); }
 
  private:

@@ -17,7 +17,7 @@ constexpr size_t kSweepLookahead = 4;
 constexpr size_t kMaxPages = 1024;
 
 uintptr_t find_write_only_mapping(int fd, size_t offset) {
-  struct stat file {};
+  struct stat file{};
   checked(fstat(fd, &file), "fstat");
   std::ifstream maps("/proc/self/maps");
   for (std::string line; std::getline(maps, line);) {

@@ -1,6 +1,7 @@
 // A context's doorbell pages, or UARs. They are plain shared memory, so the adapter polls them.
 #pragma once
 
+#include <bit>
 #include <span>
 #include <vector>
 
@@ -59,7 +60,7 @@ class DoorbellPage {
 
   // The exchange keeps the records from being read before it.
   static uint64_t take(uint64_t& word) {
-    return peek(word) == 0 ? 0 : mlx5::swap_bytes(std::atomic_ref(word).exchange(0));
+    return peek(word) == 0 ? 0 : std::byteswap(std::atomic_ref(word).exchange(0));
   }
 
   uint64_t* word_at(size_t offset) const { return memory_.get() + offset / sizeof(uint64_t); }

@@ -36,7 +36,7 @@ bool is_locked_by_another(const File& file, off_t byte) {
 }
 
 bool is_linked(const File& file) {
-  struct stat status {};
+  struct stat status{};
   return fstat(file.get(), &status) == 0 && status.st_nlink > 0;
 }
 
@@ -57,7 +57,7 @@ std::string user_folder() {
   if (mkdir(path.c_str(), S_IRWXU) != 0 && errno != EEXIST) {
     checked(-1, "cannot create " + path);
   }
-  struct stat status {};
+  struct stat status{};
   checked(lstat(path.c_str(), &status), path);
   if (!S_ISDIR(status.st_mode) || status.st_uid != geteuid() || (status.st_mode & (S_IRWXG | S_IRWXO)) != 0) {
     throw std::runtime_error(path + " is not a folder that belongs to this user alone; remove it");

@@ -87,7 +87,7 @@ Port make_port(const Host& host, const PortOptions& options, unsigned index, std
                                                 {"4096", IBV_MTU_4096}}));
   const std::vector<GidEntry> table = roce_gids(options.gids, port, host.guid(index));
   if (port.roce) {
-    std::copy(table.begin(), table.end(), port.gids.begin());
+    std::ranges::copy(table, port.gids.begin());
   } else if (fold(options.gids.front().value()) != "none") {
     // A site-local prefix of its own keeps this fabric from looking reachable to another.
     const uint64_t subnet = (hash_text(fabric) + port.subnet) % 0xffff + 1;
@@ -101,8 +101,7 @@ void set_pkeys(Host& host, const Option& option) {
   if (keys.size() > kPkeyTableSize) {
     option.refuse("at most " + std::to_string(kPkeyTableSize) + " keys");
   }
-  std::transform(keys.begin(), keys.end(), host.pkeys.begin(),
-                 [](const Option& key) { return key.number(0, 0xffff); });
+  std::ranges::transform(keys, host.pkeys.begin(), [](const Option& key) { return key.number(0, 0xffff); });
 }
 
 void set_option(Host& host, PortOptions& ports, const Option& option) {

@@ -32,7 +32,7 @@ class Ioctl {
     ib_uverbs_attr& found = attribute(id);
     found.flags |= UVERBS_ATTR_F_VALID_OUTPUT;
     const std::span bytes(at_address<uint8_t>(found.data), found.len);
-    std::fill(bytes.begin(), bytes.end(), 0);
+    std::ranges::fill(bytes, 0);
     return bytes;
   }
 

@@ -95,7 +95,7 @@ void KeyTable::remove(uint32_t key) {
 }
 
 bool KeyTable::is_registered(uintptr_t address) const {
-  return std::any_of(entries_.begin(), entries_.end(), [address](const Entry& entry) {
+  return std::ranges::any_of(entries_, [address](const Entry& entry) {
     return entry.region != nullptr &&
            address - entry.region->request().start < entry.region->request().length;
   });

@@ -46,7 +46,7 @@ Network::Network(Fabric& fabric, const Host& host)
   shmctl(segment, IPC_RMID, nullptr);
   checked(inbox_ ? 0 : -1, "shmat");
   inbox_->port_count = host.ports.size();
-  std::copy(host.ports.begin(), host.ports.end(), inbox_->ports.begin());
+  std::ranges::copy(host.ports, inbox_->ports.begin());
   inbox_->owner = fabric.add_process(identity_, segment);
 }
 
@@ -86,7 +86,7 @@ void Network::accept_sources() {
   for (unsigned index = 0; index < Inbox::kLanes; ++index) {
     const ProcessId sender = inbox_->senders[index];
     const auto has_index = [index](const Source& source) { return source.index == index; };
-    if (sender != 0 && std::none_of(sources_.begin(), sources_.end(), has_index)) {
+    if (sender != 0 && std::ranges::none_of(sources_, has_index)) {
       sources_.push_back({LaneReader(inbox_->lanes[index]), &peer(sender), index});
     }
   }
@@ -103,8 +103,7 @@ Peer* Network::owner_of(uint32_t qpn) {
 
 // False while the peer's lane has packets.
 bool Network::recycle_lane(const Peer& peer) {
-  const auto source =
-      std::find_if(sources_.begin(), sources_.end(), [&](const Source& one) { return one.peer == &peer; });
+  const auto source = std::ranges::find_if(sources_, [&](const Source& one) { return one.peer == &peer; });
   if (source == sources_.end()) {
     return true;
   }

@@ -1,6 +1,7 @@
 #include "sim/responder.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "sim/completions.h"
 
@@ -135,7 +136,7 @@ class Response {
       if (request_.is_last()) {
         answers_.acknowledge(request_);
       }
-    } else if (const auto old = std::find_if(values.begin(), values.end(), is_its); old != values.end()) {
+    } else if (const auto old = std::ranges::find_if(values, is_its); old != values.end()) {
       answers_.send_old_value(request_, old->value);
     } else {
       refuse(Syndrome::kRemoteInvalidRequest);
@@ -145,7 +146,7 @@ class Response {
   // An RC responder fails with its requester. A DCT serves many, and only ends this connection.
   void refuse(Syndrome syndrome, bool reported_by_cqe = false) {
     connection_.refused_attempt = request_.attempt;
-    answers_.send(request_, PacketKind::kRefusal, static_cast<uint8_t>(syndrome));
+    answers_.send(request_, PacketKind::kRefusal, std::to_underlying(syndrome));
     if (qp_.type == QpType::kRc) {
       if (!reported_by_cqe) {
         post_event(qp_, syndrome == Syndrome::kRemoteAccess ? IBV_EVENT_QP_ACCESS_ERR : IBV_EVENT_QP_REQ_ERR);

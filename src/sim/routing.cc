@@ -3,7 +3,7 @@
 #include <netinet/ip.h>
 
 #include <algorithm>
-#include <numeric>
+#include <functional>
 
 namespace belfry::sim {
 namespace {
@@ -16,8 +16,7 @@ constexpr uint32_t kUdpHeaderSize = 8;
 constexpr uint8_t kRouteHopLimit = 64;  // for a connected QP the kernel replaces the program's with this
 
 bool has_gid(const Port& port, const GidEntry& entry) {
-  return entry.type != GidType::kEmpty &&
-         std::find(port.gids.begin(), port.gids.end(), entry) != port.gids.end();
+  return entry.type != GidType::kEmpty && std::ranges::contains(port.gids, entry);
 }
 
 bool reaches(const Port& from, const Address& to, const Port& port) {
@@ -47,7 +46,7 @@ iphdr make_ipv4_header(const Gid& source, const Address& to, uint32_t length) {
   std::memcpy(&header.saddr, &source[12], sizeof(header.saddr));
   std::memcpy(&header.daddr, &to.gid[12], sizeof(header.daddr));
   const auto words = std::bit_cast<std::array<uint16_t, sizeof(header) / 2>>(header);
-  uint32_t sum = std::accumulate(words.begin(), words.end(), 0U);
+  uint32_t sum = std::ranges::fold_left(words, 0U, std::plus());
   sum = (sum & 0xffff) + (sum >> 16);
   header.check = ~(sum + (sum >> 16));
   return header;

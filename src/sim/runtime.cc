@@ -55,7 +55,7 @@ Runtime* Runtime::get() {
   if (Runtime* runtime = if_started()) {
     return runtime;
   }
-  const std::lock_guard guard(starting);
+  const std::scoped_lock guard(starting);
   if (instance == nullptr && !start_failed) {
     try {
       watch_forks();
@@ -109,7 +109,7 @@ Adapter& Runtime::adapter() {
 int Runtime::open_device(unsigned device) {
   require(device < settings_.host.devices, ENOENT);
   require(settings_.host.node_error == 0, settings_.host.node_error);
-  const std::lock_guard guard(lock_);
+  const std::scoped_lock guard(lock_);
   try {
     adapter();
   } catch (const std::runtime_error& error) {
@@ -136,7 +136,7 @@ void Runtime::catch_up() {
 }
 
 void Runtime::execute(int fd, std::span<const std::byte> bytes) {
-  const std::lock_guard guard(lock_);
+  const std::scoped_lock guard(lock_);
   DeviceFile& file = device_file(fd);
   catch_up();
   Command command(bytes);
@@ -146,7 +146,7 @@ void Runtime::execute(int fd, std::span<const std::byte> bytes) {
 }
 
 void Runtime::control(int fd, ib_uverbs_ioctl_hdr& request) {
-  const std::lock_guard guard(lock_);
+  const std::scoped_lock guard(lock_);
   DeviceFile& file = device_file(fd);
   catch_up();
   file.control(Ioctl(request));
@@ -161,7 +161,7 @@ void Runtime::close(int fd) {
   if (runtime == nullptr) {
     return;
   }
-  const std::lock_guard guard(runtime->lock_);
+  const std::scoped_lock guard(runtime->lock_);
   runtime->device_files_.erase(fd);
   for (const auto& [number, file] : runtime->device_files_) {
     if (file.context() != nullptr) {
@@ -186,7 +186,7 @@ void Runtime::poll() {
 }
 
 void Runtime::expect_sleep() {
-  const std::lock_guard guard(lock_);
+  const std::scoped_lock guard(lock_);
   if (adapter_ && !settings_.manual) {
     adapter_->step(true);
     sleep_expected_ = true;
@@ -222,7 +222,7 @@ void Runtime::stand_in() {
 
 // Chaos counts its delays in steps. Otherwise one call does all that can be done.
 bool Runtime::step() {
-  const std::lock_guard guard(lock_);
+  const std::scoped_lock guard(lock_);
   if (!adapter_) {
     return false;
   }
@@ -234,14 +234,14 @@ bool Runtime::step() {
 }
 
 void Runtime::add_faults(const std::vector<FaultSpec>& faults) {
-  const std::lock_guard guard(lock_);
+  const std::scoped_lock guard(lock_);
   adapter();
   catch_up();
   sim::add_faults(*adapter_, faults);
 }
 
 std::optional<uint64_t> Runtime::counter(std::string_view name) {
-  const std::lock_guard guard(lock_);
+  const std::scoped_lock guard(lock_);
   return read_counter(name);
 }
 

@@ -9,7 +9,7 @@ extern "C" int __sigaction(int signal, const struct sigaction* action, struct si
 namespace belfry::sim {
 
 void ChainedHandler::install() {
-  struct sigaction action {};
+  struct sigaction action{};
   __sigaction(signal_, nullptr, &action);
   if (action.sa_sigaction != function_) {
     action.sa_sigaction = function_;
@@ -30,7 +30,7 @@ void ChainedHandler::pass_on(siginfo_t* info, void* context) const {
   sigaddset(&mask, signal_);
   pthread_sigmask(SIG_SETMASK, &mask, nullptr);
   if ((previous_.sa_flags & SA_RESETHAND) != 0) {
-    const struct sigaction standard {};
+    const struct sigaction standard{};
     __sigaction(signal_, &standard, nullptr);
   }
   if ((previous_.sa_flags & SA_SIGINFO) != 0) {

@@ -20,7 +20,7 @@ class ChainedHandler {
  private:
   int signal_;
   Function function_;
-  struct sigaction previous_ {};
+  struct sigaction previous_{};
 };
 
 }  // namespace belfry::sim

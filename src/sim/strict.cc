@@ -33,7 +33,7 @@ void Strict::watch(QueuePair& qp) {
     const uintptr_t address = qp.doorbell->program_address() + kFirstBuffer + index * kBlueFlameBuffer;
     if (!buffers_.contains(address)) {
       const std::span words = qp.doorbell->buffer(index);
-      std::fill(words.begin(), words.end(), kUnwritten);
+      std::ranges::fill(words, kUnwritten);
       buffers_[address] = {&qp.context, qp.doorbell, words, kUnwritten, {}};
       trap_.watch(address);
     }
@@ -148,7 +148,7 @@ void Strict::ring(Buffer& buffer) {
 // Takes note of what a buffer holds now.
 void Strict::inspect(uintptr_t address) {
   Buffer& buffer = buffers_.at(address);
-  if (std::none_of(buffer.words.begin(), buffer.words.end(), is_written)) {
+  if (std::ranges::none_of(buffer.words, is_written)) {
     return;
   }
   written_.insert(address);
@@ -193,7 +193,7 @@ void Strict::finish(uintptr_t address) {
   }
   buffer.had_last_wqe = is_copy;
   buffers_.at(address ^ kBlueFlameBuffer).had_last_wqe = false;
-  std::fill(words.begin(), words.end(), kUnwritten);
+  std::ranges::fill(words, kUnwritten);
   buffer.doorbell = kUnwritten;
   buffer.writer = {};
 }

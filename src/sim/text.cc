@@ -86,10 +86,9 @@ uint64_t Option::number(uint64_t lowest, uint64_t highest) const {
 }
 
 double Option::quantity(std::initializer_list<Unit> units, double highest, std::string_view expected) const {
-  const char* end = value_.data() + value_.size();
   double amount = 0;
-  const auto parsed = std::from_chars(value_.data(), end, amount);
-  const std::string suffix = fold({parsed.ptr, end});
+  const auto parsed = std::from_chars(value_.begin(), value_.end(), amount);
+  const std::string suffix = fold({parsed.ptr, value_.end()});
   for (const Unit& unit : units) {
     if (parsed.ec == std::errc() && unit.suffix == suffix && amount >= 0 && amount * unit.scale <= highest) {
       return amount * unit.scale;

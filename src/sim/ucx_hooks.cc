@@ -38,7 +38,7 @@ void add_callback(void* worker) noexcept try {
   static auto* const add = original<void(void*, unsigned (*)(void*), void*, unsigned, int*)>(
       "uct_worker_progress_register_safe", kLibrary);
   if (fold(read_environment().step) != "manual") {
-    const std::lock_guard guard(callbacks().lock);
+    const std::scoped_lock guard(callbacks().lock);
     add(worker, progress, nullptr, kFastCallback, &(callbacks().by_worker[worker] = kNoCallback));
   }
 } catch (const std::bad_alloc&) {
@@ -47,7 +47,7 @@ void add_callback(void* worker) noexcept try {
 
 void remove_callback(void* worker) noexcept try {
   static auto* const remove = original<void(void*, int*)>("uct_worker_progress_unregister_safe", kLibrary);
-  const std::lock_guard guard(callbacks().lock);
+  const std::scoped_lock guard(callbacks().lock);
   if (auto entry = callbacks().by_worker.extract(worker)) {
     remove(worker, &entry.mapped());
   }

@@ -211,7 +211,7 @@ int explain_logs(const ExplainOptions& options) {
 int explain_command(const ExplainOptions& options) {
   const bool codes = options.syndrome || options.vendor || options.status;
   const std::array<bool, 4> inputs{codes, !options.cqe.empty(), !options.wqe.empty(), !options.files.empty()};
-  if (std::count(inputs.begin(), inputs.end(), true) > 1) {
+  if (std::ranges::count(inputs, true) > 1) {
     throw Failure("give either files, codes, --cqe or --wqe", kBadUsage);
   }
   if (codes) {

@@ -83,7 +83,7 @@ void scan_log(const std::string& path, explain::Scanner& scanner, const std::fun
   const std::unique_ptr<FILE, int (*)(FILE*)> file(path == "-" ? nullptr : std::fopen(path.c_str(), "re"),
                                                    std::fclose);
   const int fd = file ? fileno(file.get()) : STDIN_FILENO;
-  struct stat status {};
+  struct stat status{};
   if ((path != "-" && !file) || fstat(fd, &status) != 0) {
     throw failure(std::strerror(errno));
   }

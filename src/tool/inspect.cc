@@ -48,7 +48,7 @@ Row process_row(const control::ListedProcess& process) {
   for (const control::InterfaceStatus& interface : status.interfaces) {
     endpoints += interface.endpoints;
     const std::string name = interface.transport + "/" + interface.device;
-    if (std::ranges::find(names, name) == names.end()) {
+    if (!std::ranges::contains(names, name)) {
       names.push_back(name);
     }
   }
@@ -74,10 +74,11 @@ void print_counters(const std::vector<control::Counter>& counters) {
 
 // Whoever has a hung job wants the peers that owe something, so those come first and are never left out.
 void print_peers(std::vector<control::PeerStatus> peers, bool all) {
-  const auto idle = std::stable_partition(peers.begin(), peers.end(), [](const control::PeerStatus& peer) {
+  const auto idle = std::ranges::stable_partition(peers, [](const control::PeerStatus& peer) {
     return peer.outstanding > 0 || peer.pending > 0 || peer.state.starts_with("failed");
   });
-  const size_t shown = all ? peers.size() : std::min(peers.size(), idle - peers.begin() + kIdlePeersShown);
+  const size_t shown =
+      all ? peers.size() : std::min(peers.size(), idle.begin() - peers.begin() + kIdlePeersShown);
   std::vector<Row> rows{{"PEER", "QP", "STATE", "OUTSTANDING", "PENDING", "OLDEST OUTSTANDING"}};
   for (size_t i = 0; i < shown; ++i) {
     const control::PeerStatus& peer = peers[i];

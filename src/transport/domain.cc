@@ -61,7 +61,7 @@ uint8_t Domain::port_number(std::string_view port_name) const {
 }
 
 uint32_t Domain::flush_key() {
-  const std::lock_guard lock(mutex_);
+  const std::scoped_lock lock(mutex_);
   if (!flush_region_) {
     // A whole page: it is mapped at address 0, and the kernel may keep it out of a forked child.
     flush_page_.reset(verbs::created(std::aligned_alloc(getpagesize(), getpagesize()), "allocating a page"));
@@ -74,17 +74,17 @@ uint32_t Domain::flush_key() {
 }
 
 void Domain::add_listener(Mailbox& mailbox) {
-  const std::lock_guard lock(mutex_);
+  const std::scoped_lock lock(mutex_);
   listeners_.push_back(&mailbox);
 }
 
 void Domain::remove_listener(Mailbox& mailbox) {
-  const std::lock_guard lock(mutex_);
+  const std::scoped_lock lock(mutex_);
   std::erase(listeners_, &mailbox);
 }
 
 void Domain::collect_events() noexcept {
-  const std::lock_guard lock(mutex_);
+  const std::scoped_lock lock(mutex_);
   ibv_async_event event{};
   while (ibv_get_async_event(device_.context(), &event) == 0) {
     ucx::guarded(name(), [&] { route(event); });

@@ -40,11 +40,10 @@ Process& Process::instance() {
 }
 
 void Process::add(Interface& interface) {
-  const std::lock_guard lock(mutex_);
+  const std::scoped_lock lock(mutex_);
   interfaces_.push_back(&interface);
   if (!services_.server) {
-    ucx::guarded(
-        "no control socket for 'belfry stat'", [&] { start_server(); }, UCS_LOG_LEVEL_DIAG);
+    ucx::guarded("no control socket for 'belfry stat'", [&] { start_server(); }, UCS_LOG_LEVEL_DIAG);
   }
 }
 
@@ -59,7 +58,7 @@ void Process::start_server() {
 
 void Process::remove(Interface& interface) noexcept {
   Services stopped;  // stopping them waits for the async thread, which may be waiting for the lock
-  const std::lock_guard lock(mutex_);
+  const std::scoped_lock lock(mutex_);
   if (std::erase(interfaces_, &interface) == 0) {
     return;
   }
@@ -72,7 +71,7 @@ void Process::remove(Interface& interface) noexcept {
 }
 
 bool Process::admit_report(const diag::Cause& cause, const diag::Process& peer, ucs_log_level_t level) {
-  const std::lock_guard lock(mutex_);
+  const std::scoped_lock lock(mutex_);
   if (diag::classify(cause).level == diag::Level::kFailureSetting) {
     failure_level_ = level;
   }
@@ -87,14 +86,14 @@ bool Process::admit_report(const diag::Cause& cause, const diag::Process& peer, 
 }
 
 void Process::print_summaries(diag::Limiter::Time now) {
-  const std::lock_guard lock(mutex_);
+  const std::scoped_lock lock(mutex_);
   for (const diag::Summary& summary : limiter_.take_summary(now)) {
     ucx::log(log_level_of(diag::classify(summary.cause).level, failure_level_), summary.line);
   }
 }
 
 void Process::sign_off() noexcept {
-  const std::lock_guard lock(mutex_);
+  const std::scoped_lock lock(mutex_);
   ucx::guarded("belfry", [&] { print_summaries(diag::Limiter::Time::max()); });
   for (Interface* interface : interfaces_) {
     print_counters(*interface);
@@ -105,7 +104,7 @@ void Process::at_exit() noexcept {
   // Taking leave needs the worker's lock, whose holder may want ours.
   std::vector<Interface*> open;
   ucx::guarded("belfry", [&] {
-    const std::lock_guard lock(mutex_);
+    const std::scoped_lock lock(mutex_);
     open = interfaces_;
   });
   for (Interface* interface : open) {
@@ -121,7 +120,7 @@ control::ProcessStatus Process::status() {
                                 .rank = rank ? std::optional<int>(*rank) : std::nullopt,
                                 .log_level = ucx::level_name(ucx::log_level()),
                                 .interfaces = {}};
-  const std::lock_guard lock(mutex_);
+  const std::scoped_lock lock(mutex_);
   for (const Interface* interface : interfaces_) {
     status.interfaces.push_back(ucx::peek([&] { return interface->status(true); }));
   }
@@ -138,7 +137,7 @@ std::optional<std::string> Process::set_log_level(std::string_view name) {
     return problem;
   }
   ucx::set_log_level(*level);
-  const std::lock_guard lock(mutex_);
+  const std::scoped_lock lock(mutex_);
   for (Interface* interface : interfaces_) {
     interface->mailbox.wake();  // each switches its own data path, on its own thread
   }

@@ -27,7 +27,7 @@ ucs_config_parser_t topics_parser() {
     if (list.size() >= compact.size()) {
       return 0;
     }
-    std::remove_copy(list.begin(), list.end(), compact.begin(), ' ');
+    std::ranges::remove_copy(list, compact.begin(), ' ');
     return ucs_config_sscanf_bitmap(compact.data(), mask, names);
   };
   return parser;

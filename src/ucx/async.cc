@@ -20,7 +20,7 @@ namespace {
 size_t find_mode_word() {
   alignas(16) std::array<unsigned, 128> context{};
   check(abi::ucs_async_context_init(context.data(), UCS_ASYNC_MODE_POLL), "ucs_async_context_init");
-  const auto word = std::find(context.begin(), context.end(), UCS_ASYNC_MODE_POLL) - context.begin();
+  const auto word = std::ranges::find(context, UCS_ASYNC_MODE_POLL) - context.begin();
   abi::ucs_async_context_cleanup(context.data());
   return word;
 }

@@ -110,36 +110,39 @@ ucs_status_t pack_key(uct_md_h md, uct_mem_h memory, const abi::PackParams* para
   return UCS_OK;
 }
 
-constexpr abi::MdOps kDomainOps {
-  .close = [](uct_md_h md) { delete &MemoryDomain::of(md); }, .query = query_domain, .mem_alloc = unsupported,
-  .mem_free = unsupported,
-  // Registered pages are resident already, which is all that any advice asks.
-      .mem_advise = [](uct_md_h, uct_mem_h, void*, size_t, unsigned) { return UCS_OK; },
+constexpr abi::MdOps kDomainOps{
+    .close = [](uct_md_h md) { delete &MemoryDomain::of(md); },
+    .query = query_domain,
+    .mem_alloc = unsupported,
+    .mem_free = unsupported,
+    // Registered pages are resident already, which is all that any advice asks.
+    .mem_advise = [](uct_md_h, uct_mem_h, void*, size_t, unsigned) { return UCS_OK; },
 #if BELFRY_UCX_SINCE(14)
-  .mem_reg =
-      [](uct_md_h md, void* address, size_t length, const abi::RegisterParams* params, uct_mem_h* memory) {
-        const bool has_flags = (params->field_mask & abi::RegisterParams::kFlags) != 0;
-        return register_memory(md, address, length, has_flags ? params->flags : 0, memory);
-      },
+    .mem_reg =
+        [](uct_md_h md, void* address, size_t length, const abi::RegisterParams* params, uct_mem_h* memory) {
+          const bool has_flags = (params->field_mask & abi::RegisterParams::kFlags) != 0;
+          return register_memory(md, address, length, has_flags ? params->flags : 0, memory);
+        },
 #else
-  .mem_reg = register_memory,
+    .mem_reg = register_memory,
 #endif
-  .mem_dereg = deregister, .mem_query = unsupported,
+    .mem_dereg = deregister,
+    .mem_query = unsupported,
 #if BELFRY_UCX_SINCE(16)
-  .mkey_pack = [](uct_md_h md, uct_mem_h memory, void*, size_t, const abi::PackParams* params,
-                  void* buffer) { return pack_key(md, memory, params, buffer); },
+    .mkey_pack = [](uct_md_h md, uct_mem_h memory, void*, size_t, const abi::PackParams* params,
+                    void* buffer) { return pack_key(md, memory, params, buffer); },
 #else
-  .mkey_pack = pack_key,
+    .mkey_pack = pack_key,
 #endif
 #if BELFRY_UCX_SINCE(14)
-  .mem_attach = unsupported,
+    .mem_attach = unsupported,
 #endif
 #if !BELFRY_UCX_SINCE(16)
-  .is_sockaddr_accessible = [] { return 0; },
+    .is_sockaddr_accessible = [] { return 0; },
 #endif
-  .detect_memory_type = unsupported,
+    .detect_memory_type = unsupported,
 #if BELFRY_UCX_SINCE(22)
-  .mem_elem_pack = unsupported,
+    .mem_elem_pack = unsupported,
 #endif
 };
 
@@ -247,8 +250,9 @@ void register_component(ComponentDescription (*describe)()) noexcept {
   component.md_vfs_init = [](uct_md_h) {};
   ucs_list_head_init(&component.tl_list);
   abi::uct_component_register(&component);
-  []<size_t... kIndex>(std::index_sequence<kIndex...>) { (register_transport<kIndex>(), ...); }
-  (std::make_index_sequence<transports.size()>());
+  []<size_t... kIndex>(std::index_sequence<kIndex...>) {
+    (register_transport<kIndex>(), ...);
+  }(std::make_index_sequence<transports.size()>());
 }
 
 }  // namespace belfry::ucx

@@ -92,31 +92,32 @@ ucs_status_t connect_to_ep(uct_ep_h ep, const uct_device_addr_t* device, const u
   return UCS_OK;
 }
 
-constexpr abi::InternalOps kInternalOps {
+constexpr abi::InternalOps kInternalOps{
 #if BELFRY_UCX_SINCE(20)
-  .iface_query_v2 = query_v2,
+    .iface_query_v2 = query_v2,
 #endif
-  .iface_estimate_perf = estimate, .iface_vfs_refresh = [](uct_iface_h) {},
+    .iface_estimate_perf = estimate,
+    .iface_vfs_refresh = [](uct_iface_h) {},
 #if BELFRY_UCX_SINCE(20) && !BELFRY_UCX_SINCE(22)
-  .iface_mem_element_pack = unsupported,
+    .iface_mem_element_pack = unsupported,
 #endif
-  .ep_query = unsupported,
-  .ep_invalidate = [](uct_ep_h ep) { return Interface::of(ep->iface).invalidate(ep); },
+    .ep_query = unsupported,
+    .ep_invalidate = [](uct_ep_h ep) { return Interface::of(ep->iface).invalidate(ep); },
 #if BELFRY_UCX_SINCE(14)
-  .ep_connect_to_ep_v2 = [](uct_ep_h ep, const uct_device_addr_t* device, const uct_ep_addr_t* address,
-                            const void*) { return connect_to_ep(ep, device, address); },
+    .ep_connect_to_ep_v2 = [](uct_ep_h ep, const uct_device_addr_t* device, const uct_ep_addr_t* address,
+                              const void*) { return connect_to_ep(ep, device, address); },
 #endif
 #if BELFRY_UCX_SINCE(15)
-  .iface_is_reachable_v2 = is_reachable,
+    .iface_is_reachable_v2 = is_reachable,
 #endif
 #if BELFRY_UCX_SINCE(16)
-  .ep_is_connected = is_connected,
+    .ep_is_connected = is_connected,
 #endif
 #if BELFRY_UCX_SINCE(20)
-  .ep_get_device_ep = unsupported,
+    .ep_get_device_ep = unsupported,
 #endif
 #if BELFRY_UCX_SINCE(22)
-  .ep_put_sgl_zcopy = unsupported,
+    .ep_put_sgl_zcopy = unsupported,
 #endif
 };
 

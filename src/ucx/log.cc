@@ -36,22 +36,22 @@ std::optional<ucs_log_level_t> parse_level(std::string_view name) {
   return std::nullopt;
 }
 
-void log(ucs_log_level_t level, std::string_view text, SourceLine where) noexcept {
+void log(ucs_log_level_t level, std::string_view text, std::source_location where) noexcept {
   if (logs(level)) {
-    const std::lock_guard lock(log_mutex());
-    ucs_log_dispatch(where.file, where.line, "belfry", std::min(level, UCS_LOG_LEVEL_DEBUG),
+    const std::scoped_lock lock(log_mutex());
+    ucs_log_dispatch(where.file_name(), where.line(), "belfry", std::min(level, UCS_LOG_LEVEL_DEBUG),
                      &ucs_global_opts.log_component, "%.*s", static_cast<int>(text.size()), text.data());
   }
 }
 
-void log(ucs_log_level_t level, std::span<const std::string> lines, SourceLine where) noexcept {
-  const std::lock_guard lock(log_mutex());
+void log(ucs_log_level_t level, std::span<const std::string> lines, std::source_location where) noexcept {
+  const std::scoped_lock lock(log_mutex());
   for (const std::string& line : lines) {
     log(level, line, where);
   }
 }
 
-void fatal(std::span<const std::string> lines, SourceLine where) {
+void fatal(std::span<const std::string> lines, std::source_location where) {
   // UCX writes a fatal message to standard error only.
   if (ucs_global_opts.log_file[0] != '\0') {
     log(UCS_LOG_LEVEL_ERROR, lines, where);
@@ -60,7 +60,7 @@ void fatal(std::span<const std::string> lines, SourceLine where) {
   for (const std::string& line : lines) {
     message += line + '\n';
   }
-  abi::ucs_fatal_error_message(where.file, where.line, "belfry", message.data());
+  abi::ucs_fatal_error_message(where.file_name(), where.line(), "belfry", message.data());
 }
 
 }  // namespace belfry::ucx

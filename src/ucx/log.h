@@ -5,6 +5,7 @@
 #include <ucs/config/global_opts.h>
 
 #include <optional>
+#include <source_location>
 #include <span>
 #include <string>
 #include <string_view>
@@ -22,19 +23,14 @@ inline bool logs(ucs_log_level_t level) { return level <= log_level(); }
 const char* level_name(ucs_log_level_t level);
 std::optional<ucs_log_level_t> parse_level(std::string_view name);
 
-struct SourceLine {
-  const char* file;
-  unsigned line;
-};
-
 void log(ucs_log_level_t level, std::string_view text,
-         SourceLine where = {__builtin_FILE(), __builtin_LINE()}) noexcept;
+         std::source_location where = std::source_location::current()) noexcept;
 // No line from another of our threads comes between these.
 void log(ucs_log_level_t level, std::span<const std::string> lines,
-         SourceLine where = {__builtin_FILE(), __builtin_LINE()}) noexcept;
+         std::source_location where = std::source_location::current()) noexcept;
 
 // Ends the process as UCX does, with whatever UCX_HANDLE_ERRORS asks for.
 [[noreturn]] void fatal(std::span<const std::string> lines,
-                        SourceLine where = {__builtin_FILE(), __builtin_LINE()});
+                        std::source_location where = std::source_location::current());
 
 }  // namespace belfry::ucx

@@ -30,7 +30,7 @@ Pass parse_pass(const std::string& name) {
 const char* name_of(Side side) { return side == Side::kSend ? "send" : "receive"; }
 
 // Whatever else the machine does can only add time.
-double best(const std::vector<double>& samples) { return *std::min_element(samples.begin(), samples.end()); }
+double best(const std::vector<double>& samples) { return *std::ranges::min_element(samples); }
 
 double nanoseconds(std::chrono::duration<double, std::nano> duration) { return duration.count(); }
 
@@ -86,7 +86,7 @@ void Meter::measure(const Case& measured, const Plan& plan, const std::function<
 void Meter::count_instructions(const Case& measured, const Plan& plan, const Batch& batch) {
   CALLGRIND_START_INSTRUMENTATION;
   std::string file_name = measured.name;
-  std::replace(file_name.begin(), file_name.end(), '/', '-');
+  std::ranges::replace(file_name, '/', '-');
   double barriers = 0;
   for (const Side side : plan.sides) {
     collecting_.at(static_cast<size_t>(side)) = true;

@@ -14,9 +14,9 @@ namespace {
 
 bool is_barrier(uintptr_t address) {
   const auto* code = reinterpret_cast<const uint8_t*>(address);
-#if defined(__x86_64__)
+#ifdef __x86_64__
   return code[0] == 0x0f && code[1] == 0xae && code[2] >= 0xe8;  // lfence, mfence, sfence
-#elif defined(__aarch64__)
+#elifdef __aarch64__
   uint32_t word = 0;
   std::memcpy(&word, code, sizeof(word));
   return (word & 0xfffff0df) == 0xd503309f;  // dsb, dmb
@@ -34,10 +34,10 @@ std::optional<uintptr_t> counted_base(const std::string& path) {
     return std::nullopt;
   }
   // Callgrind follows symbolic links and the dynamic linker does not, so the files are compared.
-  struct stat wanted {};
+  struct stat wanted{};
   stat(path.c_str(), &wanted);
   for (const link_map* library = _r_debug.r_map; library != nullptr; library = library->l_next) {
-    struct stat loaded {};
+    struct stat loaded{};
     if (stat(library->l_name, &loaded) == 0 && loaded.st_dev == wanted.st_dev &&
         loaded.st_ino == wanted.st_ino) {
       return library->l_addr;
@@ -48,8 +48,7 @@ std::optional<uintptr_t> counted_base(const std::string& path) {
 
 bool is_tracing(const std::string& object, const std::string& source) {
   const std::string file = source.substr(source.rfind('/') + 1);
-  return object.find("/libuct_belfry.so") != std::string::npos &&
-         (file.find("trac") != std::string::npos || file.starts_with("log"));
+  return object.contains("/libuct_belfry.so") && (file.contains("trac") || file.starts_with("log"));
 }
 
 }  // namespace

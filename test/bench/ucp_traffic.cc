@@ -163,18 +163,14 @@ class UcpTraffic {
       return status == UCS_OK;
     };
     bool moved = true;
-    repeat_until(
-        [&] {
-          return !moved && awaited_messages_ == 0 &&
-                 std::all_of(requests_.begin(), requests_.end(), complete);
-        },
-        [&] {
-          simulator::run();
-          meter_.window(Side::kReceive, [&] { receiver_.drain(); });
-          simulator::run();
-          meter_.window(Side::kSend, [&] { sender_.drain(); });
-          moved = simulator::run();
-        });
+    repeat_until([&] { return !moved && awaited_messages_ == 0 && std::ranges::all_of(requests_, complete); },
+                 [&] {
+                   simulator::run();
+                   meter_.window(Side::kReceive, [&] { receiver_.drain(); });
+                   simulator::run();
+                   meter_.window(Side::kSend, [&] { sender_.drain(); });
+                   moved = simulator::run();
+                 });
     for (const Side side : {Side::kSend, Side::kReceive}) {
       meter_.window(side, [&] {
         for (const Request& request : requests_) {

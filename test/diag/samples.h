@@ -47,9 +47,7 @@ inline std::string joined(const std::vector<std::string>& lines, const std::stri
 }
 
 inline testing::AssertionResult holds(const std::string& text, const std::string& part) {
-  return testing::AssertionResult(text.find(part) != std::string::npos)
-         << "looked for \"" << part << "\" in:\n"
-         << text;
+  return testing::AssertionResult(text.contains(part)) << "looked for \"" << part << "\" in:\n" << text;
 }
 
 }  // namespace belfry::test

@@ -1,4 +1,5 @@
 // What a peer sends to a ud_belfry interface. The protocol has state, so an input is a whole conversation.
+#include <algorithm>
 #include <deque>
 #include <memory>
 #include <optional>
@@ -105,7 +106,7 @@ class Conversation {
   std::string payload_of(const Packet& packet, uint64_t stream, std::string_view given) const {
     std::string body = (packet.flags & Packet::kHasAddress) != 0 ? bytes_of(raw_.address()) : "";
     body.resize(RawPeer::kMtu);
-    std::transform(given.begin(), given.end(), body.begin(), body.begin(), std::bit_xor<char>());
+    std::ranges::transform(given, body, body.begin(), std::bit_xor<char>());
     if ((packet.flags & Packet::kResealed) != 0) {
       const auto address = mlx5::load<transport::PeerAddress>(body.data());
       body.replace(0, sizeof(address),

@@ -1,5 +1,7 @@
 #include "fuzz/raw_peer.h"
 
+#include <bit>
+
 #include "fuzz/targets.h"
 #include "mlx5/segments.h"
 #include "transport/base/header.h"
@@ -65,8 +67,7 @@ uint64_t RawPeer::await_stream() {
     ibv_recv_wr request{.wr_id = 0, .next = nullptr, .sg_list = &piece, .num_sge = 1};
     ibv_recv_wr* refused = nullptr;
     require(ibv_post_recv(qp_.get(), &request, &refused) == 0, "ibv_post_recv failed");
-    if (transport::header::is(mlx5::swap_bytes(await_completion().imm_data),
-                              transport::header::Kind::kOpen)) {
+    if (transport::header::is(std::byteswap(await_completion().imm_data), transport::header::Kind::kOpen)) {
       return mlx5::load<uint64_t>(&buffer_[mlx5::kGrhSize]);
     }
   }

@@ -82,8 +82,7 @@ bool log_text(std::string_view input) {
   }
   for (const explain::Paragraph& paragraph : describe(diagnosis)) {
     require_one_line(paragraph.heading);
-    std::for_each(paragraph.lines.begin(), paragraph.lines.end(),
-                  [](const auto& line) { require_one_line(line); });
+    std::ranges::for_each(paragraph.lines, [](const auto& line) { require_one_line(line); });
   }
   accepts([&] { explain::parse_cqe(input); });
   accepts([&] { explain::parse_status(input); });
@@ -166,7 +165,7 @@ void require(bool holds, const std::string& promise) {
 
 void require_one_line(std::string_view text, size_t max_length) {
   require(text.size() <= max_length, "a line is too long: " + std::string(text));
-  require(std::none_of(text.begin(), text.end(), [](uint8_t c) { return c < ' ' || c == 0x7f; }),
+  require(std::ranges::none_of(text, [](uint8_t c) { return c < ' ' || c == 0x7f; }),
           "a control character got out: " + std::string(text));
 }
 

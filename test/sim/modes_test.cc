@@ -152,7 +152,7 @@ std::string order_of_receives(uint64_t seed) {
 TEST(Chaos, BuffersCompleteOutOfOrderAcrossQpsAndASeedReplays) {
   const std::string order = order_of_receives(1);
   ASSERT_EQ(order.size(), 200);
-  EXPECT_FALSE(std::is_sorted(order.begin(), order.end(), std::less<uint8_t>()));
+  EXPECT_FALSE(std::ranges::is_sorted(order, std::less<uint8_t>()));
   EXPECT_EQ(order_of_receives(1), order);
   EXPECT_NE(order_of_receives(2), order);
 }

@@ -244,7 +244,7 @@ TEST(Processes, AFabricIsItsUsersAlone) {
   const Device device;
   const std::string folder = fabric_folder();
   for (const std::string& path : {folder + "/..", folder, folder + "/directory"}) {
-    struct stat status {};
+    struct stat status{};
     ASSERT_EQ(stat(path.c_str(), &status), 0);
     EXPECT_EQ(status.st_uid, geteuid());
     EXPECT_EQ(status.st_mode & (S_IRWXG | S_IRWXO), 0);

@@ -29,7 +29,7 @@ void expect_failure(const ibv_wc& completion, ibv_wc_status status, uint32_t ven
 
 TEST_F(Rc, SendsGatherAndScatterAtEverySize) {
   for (const size_t size : {2, 31, 32, 33, 64, 65, 4097, 32768, 32769, 299'000}) {
-    std::fill(target.bytes.begin(), target.bytes.end(), 0);
+    std::ranges::fill(target.bytes, 0);
     b.post_receive({target.part(0, 1), target.part(1, 299'999)}, size);
     const ibv_wc sent = a.run({.opcode = IBV_WR_SEND_WITH_IMM,
                                .local = {source.part(0, size / 2), source.part(size / 2, size - size / 2)},
@@ -276,7 +276,7 @@ TEST_F(Rc, RandomBytesInTheRingOnlyEverFailTheQp) {
     const Pair fresh(device);
     RawQueue raw(fresh.a);
     Bytes body(random() % mlx5::kMaxSegments * mlx5::kSegmentSize);
-    std::generate(body.begin(), body.end(), [&] { return random() >> 8; });
+    std::ranges::generate(body, [&] { return random() >> 8; });
     fresh.b.post_receive({target.all()});
     raw.post(static_cast<Opcode>(random() % 0x16), body, mlx5::kSignalled, random() % 10);
     const int syndrome = raw.next_syndrome();

@@ -112,7 +112,7 @@ TEST_F(Stock, CarriesMessagesPutsAndGets) {
     std::vector<uint64_t> sent(words);
     std::vector<uint64_t> received(words);
     std::vector<uint64_t> fetched(words);
-    std::iota(sent.begin(), sent.end(), 0x0102030405060708 * words);
+    std::ranges::iota(sent, 0x0102030405060708 * words);
     ucs_status_ptr_t receive = ucp_tag_recv_nbx(worker, received.data(), size, 0, 0, &no_options);
     wait(ucp_tag_send_nbx(ep, sent.data(), size, 0, &no_options));
     wait(receive);

@@ -22,7 +22,8 @@ class Child {
   // Returns when the body has called `ready`, or has ended. What the body returns is the exit status.
   explicit Child(const std::function<int(const Ready& ready)>& body) {
     std::array<int, 2> ends{};
-    if (pipe(ends.data()) != 0 || (pid_ = fork()) < 0) {
+    pid_ = pipe(ends.data()) == 0 ? fork() : -1;
+    if (pid_ < 0) {
       throw std::runtime_error("cannot start a child");
     }
     const control::Descriptor reader(ends[0]);
@@ -75,8 +76,7 @@ class Child {
 }
 
 // A child that serves this status under its own pid, and takes every log level but "loud".
-inline Child serving_child(
-    control::ProcessStatus status, const std::function<void()>& prepare = [] {}) {
+inline Child serving_child(control::ProcessStatus status, const std::function<void()>& prepare = [] {}) {
   return Child([&](const Child::Ready& ready) {
     prepare();
     status.pid = getpid();

@@ -33,8 +33,7 @@ std::vector<std::string> names_of(int pid) {
   std::vector<std::string> names;
   std::ifstream table("/proc/net/unix");
   for (std::string word; table >> word;) {
-    if (word.starts_with("@belfry-control/") &&
-        word.find("/" + std::to_string(pid) + "/") != std::string::npos) {
+    if (word.starts_with("@belfry-control/") && word.contains("/" + std::to_string(pid) + "/")) {
       names.push_back(word.substr(1));
     }
   }

@@ -1,4 +1,5 @@
 // Every operation, with its data checked.
+#include <algorithm>
 #include <array>
 #include <numeric>
 #include <random>
@@ -13,7 +14,7 @@ namespace {
 std::vector<size_t> lengths_within(const Limits& limits) {
   const size_t longest = std::min(limits.longest, kMemorySize / 2);
   std::vector<size_t> lengths(270);
-  std::iota(lengths.begin(), lengths.end(), 0);
+  std::ranges::iota(lengths, 0);
   for (size_t power = 512; power <= longest; power *= 2) {
     lengths.insert(lengths.end(), {power - 1, power, power + 1});
   }
@@ -111,6 +112,7 @@ TEST_P(Transfers, ManySendersShareOneReceiver) {
   Node receiver(transport());
   std::deque<Node> senders;
   std::vector<const Endpoint*> endpoints;
+  endpoints.reserve(kSenders);
   for (uint64_t i = 0; i < kSenders; ++i) {
     endpoints.push_back(&senders.emplace_back(transport()).connect(receiver));
   }
@@ -271,7 +273,7 @@ TEST_P(Atomics, FetchesInFlightEachSeeAnotherValue) {
   ASSERT_EQ(await(completion), UCS_OK);
   std::vector<uint64_t> results(kFetches);
   std::memcpy(results.data(), initiator.memory().at(0), 8 * kFetches);
-  std::sort(results.begin(), results.end());
+  std::ranges::sort(results);
   EXPECT_EQ(results, numbers_below(kFetches));
 }
 

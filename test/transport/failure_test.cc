@@ -1,5 +1,6 @@
 // How a failure reaches the application: completions, the handler, receive errors and async events.
 #include <poll.h>
+#include <algorithm>
 
 #include <array>
 #include <csignal>
@@ -52,7 +53,7 @@ TEST_P(Delivery, CompletesEverythingOnceAndThenCallsTheHandlerOnce) {
   }
   ASSERT_GT(completions.size(), 3);
   pair.sender.on_failure = [&](Endpoint& /*failed*/) {
-    EXPECT_TRUE(std::all_of(completions.begin(), completions.end(), std::mem_fn(&Completion::done)));
+    EXPECT_TRUE(std::ranges::all_of(completions, std::mem_fn(&Completion::done)));
   };
 
   const Failure failure = await_failure(pair.sender);

@@ -20,6 +20,7 @@ TEST_P(Initiators, AFewServeManyEndpointsInOrder) {
   const simulator::Growth qps("live_qps");
   Node sender(transport(), with_initiators(2));
   std::vector<const Endpoint*> endpoints;
+  endpoints.reserve(kEndpoints);
   for (uint64_t i = 0; i < kEndpoints; ++i) {
     endpoints.push_back(&sender.connect(receiver));
   }

@@ -246,6 +246,7 @@ BELFRY_RUN_OVER(Sim, Liveness, kRc, kDc, kUd);
 
 void in_threads(size_t count, const std::function<void(size_t)>& body) {
   std::vector<std::jthread> threads;
+  threads.reserve(count);
   for (size_t index = 0; index < count; ++index) {
     threads.emplace_back([&body, index] { EXPECT_NO_THROW(body(index)); });
   }

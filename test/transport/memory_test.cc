@@ -128,7 +128,9 @@ TEST_P(RegistrationCache, NeverServesAPageThatWasReplaced) {
       }};
   // An adapter holds on to the old pages, so only a new registration sees the new ones.
   for (const auto& replace : ways_to_replace) {
-    { const Region before(domain, pages.bytes()); }
+    {
+      const Region before(domain, pages.bytes());
+    }
     replace();
     const simulator::Growth registrations("registrations");
     const Region after(domain, pages.bytes());

@@ -1,4 +1,5 @@
 // Pending queues, flushes, and endpoints that end with work in flight.
+#include <algorithm>
 #include <array>
 
 #include "transport/harness/fixture.h"
@@ -109,8 +110,8 @@ TEST_P(PendingQueue, StarvesNoEndpoint) {
       return status == UCS_OK ? UCS_INPROGRESS : status;
     }));
   }
-  await("every endpoint's share", [&] { return *std::min_element(served.begin(), served.end()) >= kShare; });
-  EXPECT_LE(*std::max_element(served.begin(), served.end()), 5 * kShare);
+  await("every endpoint's share", [&] { return *std::ranges::min_element(served) >= kShare; });
+  EXPECT_LE(*std::ranges::max_element(served), 5 * kShare);
 }
 
 TEST_P(PendingQueue, PurgeReturnsOneEndpointsRequestsInOrder) {
@@ -280,7 +281,7 @@ TEST_P(InFlight, DestroyingACancelledEndpointCompletesEverythingAtOnce) {
   ASSERT_EQ(uct_ep_flush(pair.endpoint.get(), UCT_FLUSH_FLAG_CANCEL, &flushed), UCS_INPROGRESS);
   completions.push_back(&flushed);
   pair.endpoint.destroy();
-  EXPECT_TRUE(std::all_of(completions.begin(), completions.end(), std::mem_fn(&Completion::done)));
+  EXPECT_TRUE(std::ranges::all_of(completions, std::mem_fn(&Completion::done)));
   expect_new_endpoint_works(pair);
   for (const Completion* completion : completions) {
     EXPECT_EQ(completion->calls, 1);

@@ -190,7 +190,7 @@ class Tangle {
               uct_iface_event_arm(node.iface(), UCT_EVENT_RECV | UCT_EVENT_SEND_COMP) == UCS_OK;
         }
       }
-      return std::all_of(streams_.begin(), streams_.end(), is_finished);
+      return std::ranges::all_of(streams_, is_finished);
     });
   }
 

@@ -248,7 +248,7 @@ TEST_P(Reports, GoToTheirFileAsJsonLinesThatOnlyTheOwnerReads) {
            R"("transport":")" + transport(), R"("peer_pid":)" + std::to_string(getpid())}) {
     EXPECT_TRUE(says(json, field));
   }
-  struct stat status {};
+  struct stat status{};
   ASSERT_EQ(stat(file.path().c_str(), &status), 0);
   EXPECT_EQ(status.st_mode & 0777, 0600);
 }

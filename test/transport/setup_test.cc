@@ -124,7 +124,7 @@ TEST_P(BadAddresses, WithOneByteDamagedEndWellAndPrintAsText) {
   Log::set_level(UCS_LOG_LEVEL_DIAG);
   Node peer(transport());
   simulator::fault("quiet,partition; quiet,timescale=0.01");
-  for (std::string Card::*part : {&Card::device, &Card::iface, &Card::endpoint}) {
+  for (std::string Card::* part : {&Card::device, &Card::iface, &Card::endpoint}) {
     for (size_t at = 0; at < (card_of(peer).*part).size(); ++at) {
       Node node(transport(), {.settings = impatient("10ms"), .memory = 4096});
       Card card = card_of(peer);

@@ -1,5 +1,6 @@
 // Peers are killed, stopped and restarted, and faults strike, under traffic.
 // BELFRY_TEST_FAULTS=1000 makes it a long run, and BELFRY_TEST_SEED another one.
+#include <algorithm>
 #include <array>
 #include <random>
 
@@ -134,7 +135,7 @@ class Soak {
       return;
     }
     const std::string message = message_for(connection.next_out);
-    std::copy(message.begin(), message.end(), node_.memory().at(0));
+    std::ranges::copy(message, node_.memory().at(0));
     const Kind kind = message.size() < 100 ? Kind::kAmShort : Kind::kAmBcopy;
     if (connection.endpoint.try_post({.kind = kind, .length = message.size()}) == UCS_OK) {
       ++connection.next_out;

@@ -52,8 +52,7 @@ TEST(ChooseGid, TakesTheMostRoutableInAnyOrder) {
     std::vector<GidEntry> shuffled = table;
     do {
       EXPECT_EQ(choose_gid(shuffled, std::nullopt, any).entry.index, table.back().index);
-    } while (std::next_permutation(shuffled.begin(), shuffled.end(),
-                                   [](const auto& a, const auto& b) { return a.index < b.index; }));
+    } while (std::ranges::next_permutation(shuffled, {}, &GidEntry::index).found);
   }
 }
 

@@ -157,7 +157,7 @@ void examine_pcie_path(const Adapter& adapter, Findings& findings) {
                         "the IOMMU translates its DMA, which slows registration and can break GPU-direct",
                         "boot with iommu=pt, unless you need the isolation"});
   }
-  for (std::string bridge = adapter.path; bridge.find('/') != std::string::npos;) {
+  for (std::string bridge = adapter.path; bridge.contains('/');) {
     bridge.resize(bridge.rfind('/'));
     if (redirects_requests(file_start(bridge + "/config"))) {
       findings.push_back(

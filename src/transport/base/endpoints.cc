@@ -59,7 +59,7 @@ PeerRef Interface::find_peer(const ucx::RemoteAddresses& remote) {
 
 // An address is checked once, when it is first seen.
 PeerRef Interface::find_peer(const PeerAddress& claimed) {
-  const std::lock_guard registry(registry_mutex_);
+  const std::scoped_lock registry(registry_mutex_);
   if (PeerRef known = peers_.find(claimed)) {
     return known;
   }
@@ -90,22 +90,22 @@ bool Interface::is_connected(uct_ep_h ep, const ucx::RemoteAddresses& remote) co
 }
 
 void Interface::add_queue(SendQueue& queue) {
-  const std::lock_guard registry(registry_mutex_);
+  const std::scoped_lock registry(registry_mutex_);
   tx.add(queue);
 }
 
 void Interface::remove_queue(SendQueue& queue) {
-  const std::lock_guard registry(registry_mutex_);
+  const std::scoped_lock registry(registry_mutex_);
   tx.remove(queue);
 }
 
 uint32_t Interface::slot_of(const Endpoint& ep) const {
-  const std::lock_guard registry(registry_mutex_);
+  const std::scoped_lock registry(registry_mutex_);
   return endpoints_.slot_of(&ep);
 }
 
 uint32_t Interface::endpoint_slots() const {
-  const std::lock_guard registry(registry_mutex_);
+  const std::scoped_lock registry(registry_mutex_);
   return endpoints_.capacity();
 }
 
@@ -138,7 +138,7 @@ void Interface::destroy(Endpoint& ep) {
   mark_failed(ep, UCS_ERR_CANCELED);
   halt(ep, lost);
   {
-    const std::lock_guard registry(registry_mutex_);
+    const std::scoped_lock registry(registry_mutex_);
     dispose(ep);
     endpoints_.release(&ep);
   }

@@ -207,7 +207,7 @@ class Interface : public ucx::Interface {
 
   template <typename Derived>
   Derived& make_endpoint(SendQueue& queue, PeerRef&& peer) {
-    const std::lock_guard registry(registry_mutex_);
+    const std::scoped_lock registry(registry_mutex_);
     auto& ep = *new (endpoints_.allocate()) Derived(handle(), queue);
     ep.peer = std::move(peer);
     return ep;

@@ -26,21 +26,21 @@ void Mailbox::watch(int fd) {
 
 void Mailbox::post(AsyncEvent event) {
   {
-    const std::lock_guard lock(mutex_);
+    const std::scoped_lock lock(mutex_);
     events_.push_back(event);
   }
   wake();
 }
 
 void Mailbox::wake() noexcept {
-  const std::lock_guard lock(mutex_);
+  const std::scoped_lock lock(mutex_);
   if (!has_mail_.exchange(true)) {
     eventfd_write(bell_.get(), 1);
   }
 }
 
 std::vector<AsyncEvent> Mailbox::take() noexcept {
-  const std::lock_guard lock(mutex_);
+  const std::scoped_lock lock(mutex_);
   if (has_mail_.exchange(false)) {
     eventfd_t rung = 0;
     eventfd_read(bell_.get(), &rung);

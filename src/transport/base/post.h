@@ -13,6 +13,8 @@
 // known at compile time, in place with any size, or staged.
 #pragma once
 
+#include <utility>
+
 #include "transport/base/entry.h"
 
 namespace belfry::transport {
@@ -170,8 +172,8 @@ template <typename Op>
 }
 
 template <size_t kVectorSize, typename Op>
-inline constexpr size_t kFewestBlocks = mlx5::blocks_for(1 + mlx5::segments_for(kVectorSize) +
-                                                         Op::kFewestSegments);
+inline constexpr size_t kFewestBlocks =
+    mlx5::blocks_for(1 + mlx5::segments_for(kVectorSize) + Op::kFewestSegments);
 
 template <size_t kVectorSize, size_t kBlocks, typename Op, typename Result, typename... Args>
 [[gnu::always_inline]] inline Result post_quickly(uct_ep_h handle, Args... args) noexcept {
@@ -195,7 +197,7 @@ template <size_t kVectorSize, size_t kBlocks, typename Op, typename Result, type
   const Op op{args...};
   if (fits(op, DirectLane<kVectorSize, kBlocks - 1>::kRoom) ||
       !fits(op, DirectLane<kVectorSize, kBlocks>::kRoom)) {
-    __builtin_unreachable();
+    std::unreachable();
   }
   return post_quickly<kVectorSize, kBlocks, Op, Result>(handle, args...);
 }
@@ -221,7 +223,7 @@ template <typename T>
     size_t wide = argument;
     asm("" : "+r"(wide));
     if (wide > std::numeric_limits<T>::max()) {
-      __builtin_unreachable();
+      std::unreachable();
     }
     return wide;
   } else {

@@ -41,7 +41,7 @@ control::InterfaceStatus Interface::status(bool with_peers) const {
                                                {"recoveries", counters.recoveries},
                                                {"receive_buffers", rx.posted()}},
                                   .peers = {}};
-  const std::lock_guard registry(registry_mutex_);
+  const std::scoped_lock registry(registry_mutex_);
   status.endpoints = endpoints_.count();
   for (uint32_t slot = 0; with_peers && slot < endpoints_.capacity(); ++slot) {
     if (const auto* ep = static_cast<const Endpoint*>(endpoints_.find(slot))) {

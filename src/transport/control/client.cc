@@ -47,7 +47,7 @@ std::vector<Listener> find_listeners() {
 }
 
 std::optional<uid_t> owner_of(int pid) {
-  struct stat info {};
+  struct stat info{};
   return stat(("/proc/" + std::to_string(pid)).c_str(), &info) == 0 ? std::optional(info.st_uid)
                                                                     : std::nullopt;
 }

@@ -68,13 +68,13 @@ Server::Server(Handlers handlers) : handlers_(std::move(handlers)) {
   [[maybe_unused]] static const int once =
       pthread_atfork([] { registry().mutex.lock(); }, [] { registry().mutex.unlock(); }, close_all_in_child);
   // Opened and closed under the lock, so that no fork copies a socket that is not on the list.
-  const std::lock_guard lock(registry().mutex);
+  const std::scoped_lock lock(registry().mutex);
   socket_ = open_socket(Address::abstract(own_name()));
   registry().servers.push_back(this);
 }
 
 Server::~Server() {
-  const std::lock_guard lock(registry().mutex);
+  const std::scoped_lock lock(registry().mutex);
   std::erase(registry().servers, this);
   socket_ = Descriptor();
 }
@@ -100,7 +100,7 @@ void Server::serve() noexcept try {
     reply.error = file ? "" : "it could not store its answer: " + std::generic_category().message(errno);
   }
   send_datagram(fd(), request->sender, reply.error, file.get());
-} catch (...) {
+} catch (...) {  // NOLINT(bugprone-empty-catch)
   // Out of memory. The client gives up by itself, and the job goes on.
 }
 

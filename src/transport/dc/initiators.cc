@@ -47,8 +47,7 @@ DcInterface::Initiator* DcInterface::find_initiator() {
 // None is idle.
 [[gnu::noinline]] DcInterface::Initiator* DcInterface::add_or_squeeze() {
   if (can_grow_) {
-    if (ucx::guarded(
-            name(), [&] { add_initiator(); }, UCS_LOG_LEVEL_DIAG) == UCS_OK) {
+    if (ucx::guarded(name(), [&] { add_initiator(); }, UCS_LOG_LEVEL_DIAG) == UCS_OK) {
       return &initiators_.back();
     }
     can_grow_ = false;
@@ -109,7 +108,8 @@ bool DcInterface::has_queue(Endpoint& ep) {
   }
   auto& initiator = static_cast<Initiator&>(*ep.queue);
   if (waiters_.empty()) {
-    signals_all_ = contention_ != 0 && --contention_ != 0;
+    contention_ -= contention_ != 0 ? 1 : 0;
+    signals_all_ = contention_ != 0;
   } else if (initiator.turns >= kTurns) {
     return false;
   }

@@ -16,7 +16,7 @@ KeyLedger& KeyLedger::instance() {
 }
 
 void KeyLedger::add(const verbs::Device& device, const ibv_mr& region, unsigned access) {
-  const std::lock_guard lock(mutex_);
+  const std::scoped_lock lock(mutex_);
   live_[name_of(device, region.lkey)] = {.state = diag::KeyState::kLive,
                                          .address = reinterpret_cast<uintptr_t>(region.addr),
                                          .length = region.length,
@@ -24,7 +24,7 @@ void KeyLedger::add(const verbs::Device& device, const ibv_mr& region, unsigned 
 }
 
 void KeyLedger::remove(const verbs::Device& device, uint32_t key) noexcept {
-  const std::lock_guard lock(mutex_);
+  const std::scoped_lock lock(mutex_);
   if (const auto entry = live_.extract(name_of(device, key))) {
     const size_t place = removals_++ % kRemembered;
     removed_.resize(std::max(removed_.size(), place + 1));
@@ -34,7 +34,7 @@ void KeyLedger::remove(const verbs::Device& device, uint32_t key) noexcept {
 
 std::optional<diag::KeyFacts> KeyLedger::facts(const verbs::Device& device, uint32_t key,
                                                uint64_t moment) const {
-  const std::lock_guard lock(mutex_);
+  const std::scoped_lock lock(mutex_);
   const uint64_t name = name_of(device, key);
   if (const auto found = live_.find(name); found != live_.end()) {
     return found->second;

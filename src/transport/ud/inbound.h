@@ -89,8 +89,9 @@ class InboundTable {
 
   [[gnu::always_inline]] Inbound* find(StreamId stream) const {
     Inbound* entry = buckets_[stream & mask_];
-    while (entry != nullptr && entry->stream != stream)
-      [[unlikely]] { entry = entry->next; }
+    while (entry != nullptr && entry->stream != stream) [[unlikely]] {
+      entry = entry->next;
+    }
     return entry;
   }
 

@@ -109,7 +109,7 @@ unsigned UdInterface::progress(uct_iface_h iface) noexcept {
   if (ucx::peek([&] {
         return (!self.unacknowledged_.empty() || !self.ack_soon_.empty()) && Clock::now() >= self.next_scan_;
       })) {
-    const std::lock_guard guard(self.lock);
+    const std::scoped_lock guard(self.lock);
     self.wants_clock_ = true;
     self.agenda.add(Agenda::kWork);
   }

@@ -121,7 +121,7 @@ void UdInterface::check_timers(UdEndpoint& ep, Clock::time_point now) {
   if (ep.in_flight() == 0 || std::exchange(flight.has_news, false)) {
     flight.silent_since = now;
     flight.patience = Seconds(config_.tick);
-  } else if (now < flight.resend_at) {
+  } else if (now < flight.resend_at) {  // NOLINT(bugprone-branch-clone): the next test has an effect
     return;
   } else if (flight.horizon = flight.horizon.value_or(cq.ring.horizon());
              !cq.ring.has_passed(*flight.horizon)) {

@@ -29,7 +29,7 @@ struct Library {
     dl_iterate_phdr(
         [](dl_phdr_info* info, size_t /*size*/, void* self) {
           auto& library = *static_cast<Library*>(self);
-          if (std::string_view(info->dlpi_name).find(library.name) == std::string_view::npos) {
+          if (!std::string_view(info->dlpi_name).contains(library.name)) {
             return 0;
           }
           library.begin = info->dlpi_addr;
@@ -46,7 +46,7 @@ struct Library {
     const auto is_ours = [&](void* frame) {
       return reinterpret_cast<uintptr_t>(frame) - begin < end - begin;
     };
-    return std::find_if(stack.begin(), stack.end(), is_ours) - stack.begin();
+    return std::ranges::find_if(stack, is_ours) - stack.begin();
   }
 };
 

@@ -9,6 +9,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <array>
 #include <csignal>
 #include <system_error>
@@ -171,7 +172,7 @@ void echo(const Channel& parent) {
   const Endpoint& endpoint = parent.connect(node);
   while (!parent.has_spoken()) {
     for (const std::string& message : std::exchange(node.inbox, {})) {
-      std::copy(message.begin(), message.end(), node.memory().at(0));
+      std::ranges::copy(message, node.memory().at(0));
       with_resources([&] { return endpoint.try_post({.kind = Kind::kAmBcopy, .length = message.size()}); });
     }
     if (!progress()) {

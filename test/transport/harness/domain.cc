@@ -89,7 +89,7 @@ std::vector<std::string> Domain::devices(const std::string& transport) {
     const auto some = devices_of(open_domain(component, domain.md_name).get(), transport);
     all.insert(all.end(), some.begin(), some.end());
   }
-  std::sort(all.begin(), all.end());
+  std::ranges::sort(all);
   return all;
 }
 

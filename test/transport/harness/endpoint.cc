@@ -33,7 +33,7 @@ std::vector<uct_iov_t> gather_list(const Call& call, size_t skipped = 0) {
 
 size_t pack(void* destination, void* bytes) {
   const auto source = *static_cast<std::span<char>*>(bytes);
-  std::copy(source.begin(), source.end(), static_cast<char*>(destination));
+  std::ranges::copy(source, static_cast<char*>(destination));
   return source.size();
 }
 
@@ -156,7 +156,7 @@ uint64_t number_in(std::span<const char> message) {
 
 std::vector<uint64_t> numbers_below(uint64_t end) {
   std::vector<uint64_t> numbers(end);
-  std::iota(numbers.begin(), numbers.end(), 0);
+  std::ranges::iota(numbers, 0);
   return numbers;
 }
 

@@ -147,9 +147,9 @@ AssertionResult same_bytes(std::string_view actual, std::string_view expected) {
   if (actual == expected) {
     return AssertionSuccess();
   }
-  const auto difference = std::mismatch(actual.begin(), actual.end(), expected.begin(), expected.end());
+  const auto difference = std::ranges::mismatch(actual, expected);
   return AssertionFailure() << actual.size() << " bytes differ from the " << expected.size()
-                            << " expected, first at offset " << difference.first - actual.begin();
+                            << " expected, first at offset " << difference.in1 - actual.begin();
 }
 
 AssertionResult counted_to(const Node& receiver, uint64_t count) {
@@ -179,7 +179,7 @@ AssertionResult delivers(Pair& pair, const Operation& operation) {
   const auto source =
       get ? far.view(operation.remote, operation.length) : near.view(operation.local, operation.length);
   const size_t margin = std::min<size_t>(offset, 64);
-  std::transform(source.begin(), source.end(), destination.at(offset), std::bit_not<char>());
+  std::ranges::transform(source, destination.at(offset), std::bit_not<char>());
   std::string expected(destination.view(offset - margin, margin + operation.length + 64));
   expected.replace(margin, operation.length, source);
 
@@ -205,7 +205,7 @@ AssertionResult carries_random_traffic(Pair& pair, size_t operations) {
 
 std::string setting(const std::string& transport, const std::string& name) {
   std::string full = "UCX_" + transport + "_" + name;
-  std::transform(full.begin(), full.end(), full.begin(), [](unsigned char c) { return std::toupper(c); });
+  std::ranges::transform(full, full.begin(), [](unsigned char c) { return std::toupper(c); });
   return full;
 }
 

@@ -156,8 +156,8 @@ ucs_status_t Node::handle_error(void* self, uct_ep_h handle, ucs_status_t status
   auto& node = *static_cast<Node*>(self);
   node.failures.push_back({handle, status, std::this_thread::get_id()});
   if (node.on_failure) {
-    const auto failed = std::find_if(node.endpoints_.begin(), node.endpoints_.end(),
-                                     [&](const Endpoint& endpoint) { return endpoint.get() == handle; });
+    const auto failed = std::ranges::find_if(
+        node.endpoints_, [&](const Endpoint& endpoint) { return endpoint.get() == handle; });
     if (failed == node.endpoints_.end()) {
       return UCS_ERR_NO_ELEM;  // an error for an endpoint that is gone: let the transport abort
     }
