@@ -58,10 +58,12 @@ class SendRing {
   // where the counter can wrap.
   [[gnu::always_inline]] uint32_t write_control_in_line(std::byte* wqe, const Control& control,
                                                         unsigned count) {
-    const uint64_t position = position_;
+    uint64_t position = position_;
     write_control(wqe, control, position);
-    position_ = position + (count << 8);
-    return static_cast<uint32_t>(position + (count << 8)) >> 8;
+    position += count << 8;
+    asm("" : "+r"(position));  // or the compiler adds twice, once for each width
+    position_ = position;
+    return static_cast<uint32_t>(position) >> 8;
   }
 
   // Copies in a WQE that was built elsewhere, across the ring's end if need be.

@@ -154,7 +154,7 @@ ucs_status_t post_short_iov(uct_ep_h ep, uint8_t id, const uct_iov_t* pieces, si
   }
   using Op = Inline<BufferArguments>;
   return post_from_size<kVectorSize, kFewestBlocks<kVectorSize, Op>, Op, ucs_status_t>(
-      ep, widened(id), pieces->buffer, length_of(*pieces));
+      ep, widened<Op>(id), pieces->buffer, length_of(*pieces));
 }
 
 struct BcopyArguments : Message {

@@ -162,8 +162,11 @@ template <size_t kVectorSize, size_t kBlocks, typename Op, typename Result, type
 }
 
 template <typename Op>
+concept HasInlineBytes = requires(const Op& op) { op.inline_bytes(); };
+
+template <typename Op>
 [[gnu::always_inline]] inline bool fits(const Op& op, size_t room) {
-  if constexpr (requires { op.inline_bytes(); }) {
+  if constexpr (HasInlineBytes<Op>) {
     return room >= Op::kOverhead &&
            op.inline_bytes() <= room - Op::kOverhead;  // one comparison, of an argument
   } else {
@@ -217,14 +220,12 @@ template <size_t kVectorSize, size_t kBlocks, typename Op, typename Result, type
 }
 
 // Ids and lengths are widened once, or each function that they reach would keep both forms in registers.
-template <typename T>
+template <typename Op, typename T>
 [[gnu::always_inline]] inline auto widened(T argument) {
-  if constexpr (std::is_unsigned_v<T> && sizeof(T) < sizeof(size_t)) {
+  if constexpr (std::is_same_v<T, uint8_t> || (std::is_same_v<T, unsigned> && HasInlineBytes<Op>)) {
     size_t wide = argument;
     asm("" : "+r"(wide));
-    if (wide > std::numeric_limits<T>::max()) {
-      std::unreachable();
-    }
+    [[assume(wide <= std::numeric_limits<T>::max())]];
     return wide;
   } else {
     return argument;
@@ -233,7 +234,7 @@ template <typename T>
 
 template <size_t kVectorSize, typename Op, typename Result, typename... Args>
 [[gnu::noinline]] Result post(uct_ep_h handle, Args... args) noexcept {
-  return post_from_size<kVectorSize, kFewestBlocks<kVectorSize, Op>, Op, Result>(handle, widened(args)...);
+  return post_from_size<kVectorSize, kFewestBlocks<kVectorSize, Op>, Op, Result>(handle, widened<Op>(args)...);
 }
 
 template <size_t kVectorSize, typename Op, typename Result, typename... Args>
