@@ -19,7 +19,14 @@ using namespace std::chrono_literals;
 
 constexpr Duration kShortestNap = 50us;
 constexpr Duration kLongestNapBesidePolling = 1ms;
-constexpr Duration kLongestNap = 4ms;
+constexpr Duration kLongNap = 4ms;
+constexpr Duration kLongestNap = 16ms;
+
+// Waking costs a virtual machine up to 50 us, so naps go on growing, slowly, in a process that stays idle.
+Duration nap_after(Duration nap, bool alone) {
+  const Duration longer = nap < kLongNap ? std::min(nap * 2, kLongNap) : nap + nap / 16;
+  return std::min(longer, alone ? kLongestNap : kLongestNapBesidePolling);
+}
 
 // A step is bounded; this many carry out whatever a program could have posted.
 constexpr unsigned kStepsToCatchUp = 1024;
@@ -205,8 +212,7 @@ void Runtime::stand_in() {
     const bool alone = std::exchange(polls_seen, polls) == polls || sleeps;
     alarm.set(alone);
     const bool worked = adapter_->keep_house() | adapter_->step(alone);
-    nap = sleeps || (worked && alone) ? kShortestNap
-                                      : std::min(nap * 2, alone ? kLongestNap : kLongestNapBesidePolling);
+    nap = sleeps || (worked && alone) ? kShortestNap : nap_after(nap, alone);
     const std::optional<Time> deadline = adapter_->next_deadline();
     if (worked) {
       adapter_->network.poller_alarm().wake_if_wanted();
