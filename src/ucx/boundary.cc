@@ -9,6 +9,11 @@
 namespace belfry::ucx {
 namespace {
 
+// A library that is opened late gets its thread-local storage from the heap at each thread's first exception,
+// and the process ends if that fails. One variable of this model has all of it set aside in advance.
+[[gnu::tls_model("initial-exec")]] thread_local volatile bool has_storage;
+[[gnu::constructor]] void reserve_thread_storage() { has_storage = true; }
+
 ucs_status_t status_of_errno(int code) {
   switch (code) {
     case ENOMEM:

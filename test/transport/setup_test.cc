@@ -1,4 +1,6 @@
 // Setting up when things fail, with bad addresses, and at scale.
+#include <future>
+
 #include "transport/harness/allocator.h"
 #include "transport/harness/fixture.h"
 
@@ -66,6 +68,21 @@ TEST_P(FailingSetUp, EachAllocationInTurnLeaksNothing) {
     allocator::fail_after(call);
     set_up(transport());
     return allocator::stop_failing();
+  });
+}
+
+// Each go has a new thread, whose first exception must not need the heap either.
+TEST_P(FailingSetUp, MemoryThatRunsOutForGoodGivesAStatus) {
+  if (!allocator::watched()) {
+    GTEST_SKIP() << "a sanitizer has the allocator";
+  }
+  sweep([&](uint64_t call) {
+    const auto attempt = [&] {
+      allocator::fail_after(call, allocator::Failing::kFromThenOn);
+      set_up(transport());
+      return allocator::stop_failing();
+    };
+    return std::async(std::launch::async, attempt).get();
   });
 }
 

@@ -56,6 +56,7 @@ Library ucs{"libucs.so"};            // it crashes when a strdup fails
 Library simulator{"libbelfry_sim"};  // it stands for the kernel, whose failures are faults of their own
 std::atomic<int64_t> live;
 thread_local bool armed = false;
+thread_local bool persists = false;
 thread_local uint64_t allowed = 0;
 thread_local Victim victim = Victim::kNone;
 
@@ -66,12 +67,14 @@ thread_local Victim victim = Victim::kNone;
   std::array<void*, 64> frames{};
   const auto stack = std::span(frames).first(backtrace(frames.data(), frames.size()));
   const size_t depth = module.depth_in(stack);
-  armed = depth == stack.size() || ucs.depth_in(stack) < depth || simulator.depth_in(stack) < depth ||
-          allowed-- != 0;
-  if (!armed) {
+  const bool is_ours =
+      depth != stack.size() && ucs.depth_in(stack) >= depth && simulator.depth_in(stack) >= depth;
+  const bool fails = is_ours && (victim != Victim::kNone || allowed-- == 0);
+  if (fails && victim == Victim::kNone) {
     victim = verbs.depth_in(stack) < depth ? Victim::kVerbs : Victim::kBelfry;
   }
-  return !armed;
+  armed = !fails || persists;
+  return fails;
 }
 
 template <typename Allocate>
@@ -91,12 +94,13 @@ bool watched() { return BELFRY_WATCH_ALLOCATOR != 0; }
 
 int64_t live_blocks() { return live; }
 
-void fail_after(uint64_t count) {
+void fail_after(uint64_t count, Failing failing) {
   module.locate();
   verbs.locate();
   ucs.locate();
   simulator.locate();
   allowed = count;
+  persists = failing == Failing::kFromThenOn;
   victim = Victim::kNone;
   armed = true;
 }

@@ -11,7 +11,8 @@ bool watched();
 int64_t live_blocks();
 
 // Lets `count` allocations that Belfry's module causes on this thread succeed, and fails the next.
-void fail_after(uint64_t count);
+enum class Failing { kOnce, kFromThenOn };
+void fail_after(uint64_t count, Failing failing = Failing::kOnce);
 
 // Whose allocation failed. Those that UCX makes for the module never do.
 enum class Victim { kNone, kBelfry, kVerbs };
