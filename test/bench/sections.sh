@@ -70,12 +70,21 @@ section_failure() {
   show "Per endpoint, when 1,000 busy ones fail and the report is off" 'instructions<=0.5' 'nanoseconds<=1' commands
 }
 
+# Not for RC: 40,000 QPs take more mappings than Linux gives a process.
+second_ten_thousand() {
+  local chosen=("${transports[@]}") transport
+  for transport in "${chosen[@]}"; do
+    local transports=("$transport")
+    [[ $transport == rc ]] || host_cost memory/endpoints=10000/idle=10000
+  done
+}
+
 section_setup() {
   local passes=(time) chosen_turns=$turns turns=1
   host_cost memory
   show "Resident memory per interface, lightly used" 'bytes<=0.25'
   host_cost memory/endpoints=10000
-  host_cost memory/endpoints=10000/idle=10000
+  second_ten_thousand
   show "Resident memory per endpoint, with the simulator's record of a QP (targets: RC 24 KiB, DC 64 B, UD 0.5)" bytes
   host_cost limits
   show "Limits" 'limit>=1'

@@ -167,7 +167,9 @@ struct Atomic {
     return operation < UCT_ATOMIC_OP_LAST && (offered >> operation & 1) != 0;
   }
   bool passes(const Limits& limits, auto check) const { return check(is_usual(limits) ? 0 : 1, 0, nullptr); }
-  unsigned segments() const { return kIs64 && !is_plain() && !adds() ? 4 : 3; }
+  unsigned segments() const {
+    return kIs64 && is_one_of(UCT_ATOMIC_OP_AND, UCT_ATOMIC_OP_OR, UCT_ATOMIC_OP_SWAP) ? 4 : 3;
+  }
   size_t bytes() const { return segments() * mlx5::kSegmentSize; }
   bool has_record(Interface& interface) const { return !kFetches || interface.records.has_free(); }
 
@@ -192,19 +194,21 @@ struct Atomic {
 
   [[gnu::always_inline]] std::byte* write_operands(std::byte* at, mlx5::Control& control) const {
     constexpr T kAll = ~T{0};
-    if (is_plain()) {
+    const bool is_long = control.segments == 4;
+    if (!is_long && is_plain()) {
       control.opcode = adds() ? mlx5::Opcode::kFetchAdd : mlx5::Opcode::kCompareSwap;
       return mlx5::write_operands(at, value, compare);
     }
     control.opmod = kIs64 ? mlx5::kMasked64 : mlx5::kMasked32;
-    if (adds()) {
+    if (kIs64 ? !is_long : adds()) {
       // Adding with no carry from any bit is XOR.
       control.opcode = mlx5::Opcode::kMaskedFetchAdd;
       return mlx5::write_operands(at, value, operation == UCT_ATOMIC_OP_XOR ? kAll : 0);
     }
     control.opcode = mlx5::Opcode::kMaskedCompareSwap;
     const T changed = operation == UCT_ATOMIC_OP_AND ? ~value : operation == UCT_ATOMIC_OP_OR ? value : kAll;
-    return mlx5::write_operands(at, value, compare, changed, operation == UCT_ATOMIC_OP_CSWAP ? kAll : 0);
+    return mlx5::write_operands(at, value, compare, changed,
+                                !kIs64 && operation == UCT_ATOMIC_OP_CSWAP ? kAll : 0);
   }
 };
 
