@@ -93,3 +93,8 @@ configure_build() {
 make_in_build() {
   make --no-print-directory --jobs "$(nproc)" --directory "$build" "$@"
 }
+
+# UCX would otherwise patch a sanitizer's own code, and take malloc() from it.
+make_way_for_sanitizer() {
+  export UCX_MEM_MMAP_HOOK_MODE=reloc UCX_MEM_MALLOC_HOOKS=no UCX_MEM_MALLOC_RELOC=no
+}
