@@ -14,7 +14,7 @@ struct alignas(64) Operation : PoolItem {
     kBuffers,  // and a chain of further ones
     kNotify,   // has a completion, and the rest may have one
     kCancelled,
-    kUnpack,
+    kUnpack,  // from here on, with a reply for the user
     kFetch32,
     kFetch64,
   };
@@ -40,14 +40,19 @@ struct alignas(64) Operation : PoolItem {
       ucx::complete(release(), status);
       return;
     }
-    if (kind < Kind::kNotify) {
+    if (kind >= Kind::kUnpack) {
+      if (status == UCS_OK) {
+        hand_over();
+      }
+    } else if (kind == Kind::kCancelled) {
+      status = UCS_ERR_CANCELED;
+    } else {
       if (kind == Kind::kBuffers) {
         home->put_chain(*static_cast<PoolItem*>(target), *chain_end);
       }
       home->put(*this);
       return;
     }
-    status = status == UCS_OK ? hand_over() : kind == Kind::kCancelled ? UCS_ERR_CANCELED : status;
     if (uct_completion_t* const user = release()) {
       ucx::complete(user, status);
     }
@@ -60,18 +65,15 @@ struct alignas(64) Operation : PoolItem {
     return user;
   }
 
-  [[gnu::always_inline]] ucs_status_t hand_over() {
-    if (kind == Kind::kFetch64) {
+  [[gnu::always_inline]] void hand_over() {
+    if (kind == Kind::kUnpack) {
+      unpack(target, payload(), length);
+    } else if (kind == Kind::kFetch64) {
       *static_cast<uint64_t*>(target) = mlx5::load<uint64_t>(payload());
-    } else if (kind == Kind::kFetch32) {
+    } else {
       // The adapter turns only 64-bit replies to host order.
       *static_cast<uint32_t*>(target) = mlx5::load<mlx5::Be32>(payload()).get();
-    } else if (kind == Kind::kUnpack) {
-      unpack(target, payload(), length);
-    } else {
-      return UCS_ERR_CANCELED;
     }
-    return UCS_OK;
   }
 };
 
