@@ -15,7 +15,7 @@ failed() {
 # UCP wires RC up over datagrams.
 ucp_transports() { if [[ $1 == rc_* ]]; then echo "$1,ud_${1#*_}"; else echo "$1"; fi; }
 
-# one_pass PASS TRANSPORT CASE...
+# one_pass PASS TRANSPORT CASE...: two may run at once, so it writes whole lines.
 one_pass() {
   local options=(--step "$step" "${simulator_options[@]}") tool=()
   case $1 in
@@ -27,7 +27,7 @@ one_pass() {
       --compress-pos=no --compress-strings=no --fair-sched=yes "--callgrind-out-file=$out/$2.%p") ;;
   esac
   UCX_TLS=$(ucp_transports "$2") "${simulated[@]}" "${options[@]}" -- "${tool[@]}" "$build/$program" "$1" "$2" "$out" "${@:3}" \
-    2>"$out/$2.$1.log" | grep "^$2"$'\t' >>"$out/section.tsv"
+    2>"$out/$2.$1.log" | grep --line-buffered "^$2"$'\t' >>"$out/section.tsv"
   return "${PIPESTATUS[0]}"
 }
 
