@@ -95,10 +95,15 @@ AsyncHandler::AsyncHandler(std::chrono::duration<double> period, const AsyncLock
         "ucs_async_add_timer");
 }
 
-AsyncHandler::~AsyncHandler() { ucs_async_remove_handler(id_, 1); }
+AsyncHandler::~AsyncHandler() {
+  ucs_async_remove_handler(id_, 1);
+  calls_.load(std::memory_order_acquire);
+}
 
 void AsyncHandler::call(int /*id*/, ucs_event_set_types_t /*events*/, void* self) {
-  guarded("belfry", [&] { static_cast<AsyncHandler*>(self)->callback_(); });
+  auto& handler = *static_cast<AsyncHandler*>(self);
+  guarded("belfry", [&] { handler.callback_(); });
+  handler.calls_.fetch_add(1, std::memory_order_release);
 }
 
 }  // namespace belfry::ucx

@@ -4,6 +4,7 @@
 #include <pthread.h>
 #include <ucs/async/async_fwd.h>
 
+#include <atomic>
 #include <chrono>
 #include <functional>
 
@@ -91,6 +92,8 @@ class AsyncHandler {
 
   std::function<void()> callback_;
   int id_;
+  // UCX waits for a running call, but on a plain counter. This orders what the call did before our end.
+  std::atomic<unsigned> calls_ = 0;
 };
 
 }  // namespace belfry::ucx
