@@ -60,6 +60,7 @@ find_compiler() {
   fi
   command -v micromamba >/dev/null ||
     die "Belfry needs GCC 16: name it in CXX, or put micromamba on PATH, which then installs it"
+  install_packages ca-certificates
   prefix=$(conda_prefix gcc-16 gxx_impl_linux-64=16) || exit
   # It builds against the host's libraries. The tests need its own C++ runtime.
   export CXX="$prefix/bin/x86_64-conda-linux-gnu-g++ --sysroot=/"
