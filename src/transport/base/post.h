@@ -234,7 +234,8 @@ template <typename Op, typename T>
 
 template <size_t kVectorSize, typename Op, typename Result, typename... Args>
 [[gnu::noinline]] Result post(uct_ep_h handle, Args... args) noexcept {
-  return post_from_size<kVectorSize, kFewestBlocks<kVectorSize, Op>, Op, Result>(handle, widened<Op>(args)...);
+  return post_from_size<kVectorSize, kFewestBlocks<kVectorSize, Op>, Op, Result>(handle,
+                                                                                 widened<Op>(args)...);
 }
 
 template <size_t kVectorSize, typename Op, typename Result, typename... Args>
