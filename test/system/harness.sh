@@ -41,7 +41,7 @@ check() {
   port=$((port + 2)) # the last case's ports may linger
   (
     set -e
-    trap 'jobs -pr | xargs --no-run-if-empty kill; wait' EXIT
+    trap 'jobs -pr | xargs --no-run-if-empty kill || true; wait' EXIT # one may have just ended
     "${@:2}"
   ) >case.out 2>&1 </dev/null
   status=$?
