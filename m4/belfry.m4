@@ -21,7 +21,8 @@ AC_DEFUN([BELFRY_CHECK_UCX], [
     ucx_libdir=$UCX_PREFIX/lib
     AS_IF([test -e "$UCX_PREFIX/lib64/libuct.so"], [ucx_libdir=$UCX_PREFIX/lib64])
     UCX_CPPFLAGS="-isystem $UCX_PREFIX/include"
-    UCX_LDFLAGS="-L$ucx_libdir -Wl,-rpath,$ucx_libdir"
+    dnl A RUNPATH, which not every linker writes by default, yields to LD_LIBRARY_PATH as the user's programs do.
+    UCX_LDFLAGS="-L$ucx_libdir -Wl,--enable-new-dtags,-rpath,$ucx_libdir"
   ])
 
   saved_CPPFLAGS=$CPPFLAGS
