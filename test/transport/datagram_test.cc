@@ -117,8 +117,7 @@ TEST_P(Datagrams, PastAGapAreGivenUpWhenTheSenderFallsSilent) {
   settle();
   simulator::fault("quiet,loss=100%,count=1");
   pair.endpoint.send(10);
-  while (simulator::step()) {
-  }
+  simulator::run();
   simulator::fault("quiet,partition");
   progress_for(milliseconds(3400));
   simulator::fault("clear");

@@ -15,11 +15,6 @@ bool comes_true(const std::function<bool()>& condition) {
   return condition();
 }
 
-void run_adapter() {
-  while (simulator::step()) {
-  }
-}
-
 class ReentryDc : public TransportTest {};
 
 TEST_P(ReentryDc, ProgressInACompletionStrandsNoPendingRequest) {
@@ -81,7 +76,7 @@ TEST_P(Reentry, ProgressInAHandlerGivesBuffersBack) {
     return UCS_OK;
   };
   pair.endpoint.send(8);
-  run_adapter();
+  simulator::run();
   await("all messages", [&] { return count == 9; });
 }
 
@@ -97,7 +92,7 @@ TEST_P(ReentryUd, ProgressInACompletionDeliversLaterOnes) {
   first.then = [&] { EXPECT_TRUE(comes_true([&] { return second.done(); })); };
   pair.endpoint.post({.kind = Kind::kAmZcopy, .length = 100, .completion = &first});
   pair.endpoint.post({.kind = Kind::kAmZcopy, .length = 100, .completion = &second});
-  run_adapter();
+  simulator::run();
   await(second);
 }
 
@@ -134,7 +129,7 @@ class ReentryReliable : public TransportTest {
     };
     pair.endpoint.post({.kind = Kind::kGetBcopy, .length = 100, .completion = &first});
     pair.endpoint.post({.kind = Kind::kGetBcopy, .length = 100, .local = 100, .completion = &second});
-    run_adapter();
+    simulator::run();
     await(second);
     EXPECT_TRUE(!is_ours || same_bytes(pair.sender.memory().view(100, 100), std::string(100, 'x')));
   }
@@ -174,10 +169,10 @@ TEST_P(ReentryReliable, AFailedGrowthLeavesTheLastBuffersInUse) {
   Completion& done = pair.receiver.completion(100);
   for (int i = 0; i < 100; ++i) {
     ASSERT_EQ(back.at(i % 2)->try_post({.kind = Kind::kPutZcopy, .completion = &done}), UCS_INPROGRESS);
-    run_adapter();
+    simulator::run();
   }
   pair.endpoint.send(10);
-  run_adapter();
+  simulator::run();
   EXPECT_TRUE(comes_true([&] { return count == 136; })) << count;
   for (char* descriptor : kept) {
     uct_iface_release_desc(descriptor);
@@ -189,10 +184,7 @@ TEST_P(ReentryReliable, APendingPutIsNotTakenForAMessageBehindIt) {
   Pair pair(transport());
   pair.warm_up();
   pair.receiver.paused = true;
-  for (uint64_t before = UINT64_MAX; before != pair.endpoint.sent(); pair.endpoint.flush()) {
-    before = pair.endpoint.sent();
-    pair.endpoint.fill();
-  }
+  pair.endpoint.use_up_credits();
   Pending& message = pair.sender.pending([&] { return pair.endpoint.try_send(); });
   Pending& first = pair.sender.pending([&] {
     const ucs_status_t status = pair.endpoint.try_post({.kind = Kind::kPutShort});

@@ -47,10 +47,7 @@ TEST_P(RemoteWork, APendingPutNeedsNoCreditFromItsTarget) {
   Pair pair(transport());
   pair.warm_up();
   pair.receiver.paused = true;
-  for (uint64_t before = UINT64_MAX; before != pair.endpoint.sent(); pair.endpoint.flush()) {
-    before = pair.endpoint.sent();
-    pair.endpoint.fill();
-  }
+  pair.endpoint.use_up_credits();
   while (pair.endpoint.try_post({.kind = Kind::kPutShort}) == UCS_OK) {
   }
   bool posted = false;
@@ -74,8 +71,7 @@ TEST_P(RemoteWork, AFlushDoesNotWaitForAGrant) {
   constexpr int kRounds = 50;
   for (int round = 0; round < kRounds; ++round) {
     back.send();
-    while (simulator::step()) {
-    }
+    simulator::run();
     pair.endpoint.post({.kind = Kind::kPutBcopy, .length = 100});
     uct_worker_progress(pair.sender.worker());
     ASSERT_EQ(pair.endpoint.flush(), UCS_OK);
@@ -96,8 +92,7 @@ TEST_P(RemoteWork, ABacklogOfSendCompletionsAddsNoReceiveBuffers) {
   Completion& done = pair.sender.completion(1000);
   for (size_t i = 0; i < 1000; ++i) {
     ASSERT_EQ(endpoints[i % 20]->try_post({.kind = Kind::kPutZcopy, .completion = &done}), UCS_INPROGRESS);
-    while (simulator::step()) {
-    }
+    simulator::run();
   }
   const simulator::Growth regions("live_mrs");
   EXPECT_EQ(await(done), UCS_OK);

@@ -260,6 +260,13 @@ void Endpoint::fill() {
   }
 }
 
+void Endpoint::use_up_credits() {
+  for (uint64_t before = UINT64_MAX; before != sent(); flush()) {
+    before = sent();
+    fill();
+  }
+}
+
 ucs_status_t Endpoint::flush(unsigned flags) const {
   Completion& completion = node_.completion();
   return finish(with_resources([&] { return uct_ep_flush(get(), flags, &completion); }), completion);

@@ -112,6 +112,8 @@ class Endpoint {
   void send(size_t count = 1);
   // Sends until the endpoint has no resources.
   void fill();
+  // Sends until only a grant is missing. The receiver must be paused.
+  void use_up_credits();
   uint64_t sent() const { return sent_; }
 
   // Waits for the flush, and returns the outcome.

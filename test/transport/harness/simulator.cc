@@ -28,6 +28,11 @@ bool step() {
   return kStep != nullptr && kStep() != 0;
 }
 
+void run() {
+  while (step()) {
+  }
+}
+
 void fault(const std::string& specification) {
   if (find<int(const char*)>("belfry_sim_fault")(specification.c_str()) != 0) {
     throw std::runtime_error("the simulator refused the fault " + specification);

@@ -10,6 +10,8 @@ bool present();
 
 // Moves the engine, and tells whether it had work. Does nothing on a real adapter.
 bool step();
+// Moves it until it has none, with no progress call in between.
+void run();
 
 // These throw on a real adapter.
 void fault(const std::string& specification);
