@@ -194,6 +194,7 @@ struct Atomic {
 
   [[gnu::always_inline]] std::byte* write_operands(std::byte* at, mlx5::Control& control) const {
     constexpr T kAll = ~T{0};
+    // The size follows from the operation, but each size has its own code, where testing it costs nothing.
     const bool is_long = control.segments == 4;
     if (!is_long && is_plain()) {
       control.opcode = adds() ? mlx5::Opcode::kFetchAdd : mlx5::Opcode::kCompareSwap;
