@@ -72,12 +72,6 @@ void complete_send_with(Adapter& adapter, QueuePair& qp, Failure failure) {
                 failure);
 }
 
-void flush_partial_receive(Adapter& adapter, QueuePair& qp, Connection& connection) {
-  if (const auto counter = std::exchange(connection.receive, std::nullopt)) {
-    complete_receive_with(adapter, qp, *counter, kFlush);
-  }
-}
-
 }  // namespace
 
 void scatter_into(Adapter& adapter, const QueuePair& qp, Completion& completion, uint32_t limit,
@@ -141,6 +135,12 @@ void complete_receive_with(Adapter& adapter, QueuePair& qp, uint16_t counter, Fa
   complete_with(adapter, qp, *qp.receive_cq, make_completion(qp, CqeOpcode::kReceiveError, counter), failure);
 }
 
+void abandon_receive(Adapter& adapter, QueuePair& qp, Connection& connection, Failure failure) {
+  if (const auto counter = std::exchange(connection.receive, std::nullopt)) {
+    complete_receive_with(adapter, qp, *counter, failure);
+  }
+}
+
 void fail_send(Adapter& adapter, QueuePair& qp, Failure failure) {
   complete_send_with(adapter, qp, failure);
   if (qp.type == QpType::kUd) {
@@ -161,9 +161,9 @@ void enter_error_state(Adapter& adapter, QueuePair& qp) {
     qp.sends.rung = qp.send_record.load();
     flush_sends(adapter, qp);
   }
-  flush_partial_receive(adapter, qp, qp.connection);
+  abandon_receive(adapter, qp, qp.connection, kFlush);
   for (auto& [initiator, connection] : qp.dc_connections) {
-    flush_partial_receive(adapter, qp, connection);
+    abandon_receive(adapter, qp, connection, kFlush);
   }
   if (qp.own_receives.shape().entries != 0) {
     flush_receives(adapter, qp);

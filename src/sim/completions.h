@@ -27,6 +27,8 @@ void complete(Adapter& adapter, QueuePair& qp, CompletionQueue& cq, const Comple
 uint16_t take_receive(QueuePair& qp);
 Completion make_receive_completion(const QueuePair& qp, uint16_t counter, const Packet& packet);
 void complete_receive_with(Adapter& adapter, QueuePair& qp, uint16_t counter, Failure failure);
+// Fails the receive WQE that the connection is filling, if there is one.
+void abandon_receive(Adapter& adapter, QueuePair& qp, Connection& connection, Failure failure);
 
 // Fails the oldest send WQE, and the QP with it.
 void fail_send(Adapter& adapter, QueuePair& qp, Failure failure);

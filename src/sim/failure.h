@@ -47,6 +47,7 @@ constexpr Failure usual_failure(mlx5::Syndrome syndrome) {
 inline constexpr Failure kMalformedWqe = usual_failure(mlx5::Syndrome::kLocalQpOperation);
 inline constexpr Failure kMessageTooLong = usual_failure(mlx5::Syndrome::kLocalLength);
 inline constexpr Failure kFlush = usual_failure(mlx5::Syndrome::kFlushed);
+inline constexpr Failure kAborted = usual_failure(mlx5::Syndrome::kRemoteAborted);
 inline constexpr Failure kBadSourceKey{mlx5::Syndrome::kLocalProtection, 0x52};
 inline constexpr Failure kSourceOutOfBounds{mlx5::Syndrome::kLocalProtection, 0x53};
 inline constexpr Failure kBadTargetKey{mlx5::Syndrome::kLocalProtection, 0x32};

@@ -32,19 +32,13 @@ T apply_atomic(std::byte* memory, Opcode opcode, const AtomicOperands& operands)
   return old;
 }
 
-void abort_partial_receive(Adapter& adapter, QueuePair& qp, Connection& connection) {
-  if (const auto counter = std::exchange(connection.receive, std::nullopt)) {
-    complete_receive_with(adapter, qp, *counter, usual_failure(Syndrome::kRemoteAborted));
-  }
-}
-
 Connection& connection_for(Adapter& adapter, QueuePair& qp, const Peer& peer, const Packet& request) {
   if (qp.type == QpType::kRc) {
     return qp.connection;
   }
   Connection& connection = qp.dc_connections[request.source_qpn];
   if (connection.peer != peer.id || connection.first_psn != request.first_psn) {
-    abort_partial_receive(adapter, qp, connection);
+    abandon_receive(adapter, qp, connection, kAborted);
     connection.peer = peer.id;
     connection.first_psn = connection.expected_psn = request.first_psn;
     connection.received_bytes = 0;
@@ -156,7 +150,7 @@ class Response {
   }
 
   void fail_receive(Failure failure) {
-    complete_receive_with(adapter_, qp_, *std::exchange(connection_.receive, std::nullopt), failure);
+    abandon_receive(adapter_, qp_, connection_, failure);
     refuse(failure.syndrome == Syndrome::kLocalLength ? Syndrome::kRemoteInvalidRequest
                                                       : Syndrome::kRemoteOperation,
            true);
@@ -176,8 +170,8 @@ class Response {
     return true;
   }
 
-  // Makes sure that the connection has a receive WQE, or answers why not.
-  bool claim_receive() {
+  // The connection's receive WQE. Without one, the requester has been told why.
+  std::optional<uint16_t> claim_receive() {
     while (!connection_.receive) {
       const bool spurious =
           (request_.flags & Packet::kRetriesForever) != 0 && adapter_.chaos.one_in(kChaosRnrOneIn);
@@ -185,29 +179,29 @@ class Response {
         connection_.refused_attempt = request_.attempt;
         answers_.send(request_, PacketKind::kNotReady,
                       spurious ? kShortestRnrTimer : qp_.attributes->min_rnr_timer);
-        return false;
+        return std::nullopt;
       }
       connection_.receive = take_receive(qp_);
       const Fault* fault = adapter_.faults.strike(
           FaultKind::kReceiveError, {.qp = &qp_, .peer = &answers_.peer(), .opcode = request_.opcode});
       if (fault != nullptr && fault->failure().syndrome != Syndrome::kRemoteAborted) {
         fail_receive(fault->failure());
-        return false;
+        return std::nullopt;
       }
       if (fault != nullptr) {
-        complete_receive_with(adapter_, qp_, *std::exchange(connection_.receive, std::nullopt),
-                              fault->failure());
+        abandon_receive(adapter_, qp_, connection_, fault->failure());
       }
     }
-    return true;
+    return connection_.receive;
   }
 
   void receive_send() {
-    if (!claim_receive()) {
+    const auto counter = claim_receive();
+    if (!counter) {
       return;
     }
     const ReceiveQueue& queue = qp_.receives();
-    const auto list = queue.scatter_list(*connection_.receive);
+    const auto list = queue.scatter_list(*counter);
     const bool into_cqe = request_.total != 0 && request_.total <= qp_.receive_scatter;
     if (capacity_of(list) < request_.total) {
       fail_receive(kTargetTooShort);
@@ -289,7 +283,7 @@ void receive_request(Adapter& adapter, Answers& answers, const Packet& request,
 void drop_dc_connections(Adapter& adapter, QueuePair& qp, ProcessId peer) {
   for (auto& [initiator, connection] : qp.dc_connections) {
     if (connection.peer == peer) {
-      abort_partial_receive(adapter, qp, connection);
+      abandon_receive(adapter, qp, connection, kAborted);
     }
   }
   std::erase_if(qp.dc_connections, [peer](const auto& entry) { return entry.second.peer == peer; });
