@@ -5,7 +5,6 @@
 #include "sim/completions.h"
 #include "sim/driver.h"
 #include "sim/qp_transitions.h"
-#include "sim/requester.h"
 
 namespace belfry::sim {
 namespace {
@@ -36,8 +35,6 @@ Attributes merge(Attributes old, const Attributes& request) {
   take(IBV_QP_TIMEOUT, &Attributes::timeout, 0x1f);
   take(IBV_QP_RETRY_CNT, &Attributes::retry_cnt, 7);
   take(IBV_QP_RNR_RETRY, &Attributes::rnr_retry, 7);
-  old.en_sqd_async_notify = 0;
-  take(IBV_QP_EN_SQD_ASYNC_NOTIFY, &Attributes::en_sqd_async_notify);
   if ((request.attr_mask & IBV_QP_AV) != 0) {
     old.dest = request.dest;
   }
@@ -128,12 +125,6 @@ void change_state(Adapter& adapter, QueuePair& qp, const ib_uverbs_modify_qp& re
   qp.attributes->qp_state = qp.state = to;
   if (from == IBV_QPS_RESET && qp.doorbell != nullptr) {
     qp.doorbell->restart(qp);
-  }
-  qp.requester.draining = to == IBV_QPS_SQD;
-  if (to == IBV_QPS_SQD) {
-    retire(adapter, qp, qp.requester.completed_psn);
-  } else if (from == IBV_QPS_SQD) {
-    adapter.schedule(qp);
   }
 }
 

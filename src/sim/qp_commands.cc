@@ -170,7 +170,6 @@ void query_qp(const Call& call) {
   response.pkey_index = set.pkey_index;
   response.qp_state = response.cur_qp_state = set.qp_state;
   response.path_mtu = set.path_mtu;
-  response.sq_draining = qp.requester.draining ? 1 : 0;
   response.max_rd_atomic = set.max_rd_atomic;
   response.max_dest_rd_atomic = std::bit_floor(std::max<uint8_t>(set.max_dest_rd_atomic, 1));
   response.min_rnr_timer = set.min_rnr_timer;

@@ -23,6 +23,7 @@ constexpr uint32_t kUdLive = IBV_QP_CUR_STATE | IBV_QP_QKEY;
 
 using enum QpType;
 
+// mlx5_ib has no command that leads to SQD.
 constexpr auto kTransitions = std::to_array<Transition>({
     {kRc, IBV_QPS_RESET, IBV_QPS_INIT, kPlace | IBV_QP_ACCESS_FLAGS, 0},
     {kRc, IBV_QPS_INIT, IBV_QPS_INIT, 0, kPlace | IBV_QP_ACCESS_FLAGS},
@@ -30,16 +31,12 @@ constexpr auto kTransitions = std::to_array<Transition>({
      IBV_QP_ALT_PATH | IBV_QP_ACCESS_FLAGS | IBV_QP_PKEY_INDEX},
     {kRc, IBV_QPS_RTR, IBV_QPS_RTS, kSending, kRcLive | IBV_QP_CUR_STATE},
     {kRc, IBV_QPS_RTS, IBV_QPS_RTS, 0, kRcLive | IBV_QP_CUR_STATE},
-    {kRc, IBV_QPS_RTS, IBV_QPS_SQD, 0, IBV_QP_EN_SQD_ASYNC_NOTIFY},
-    {kRc, IBV_QPS_SQD, IBV_QPS_RTS, 0, kRcLive | IBV_QP_CUR_STATE},
 
     {kUd, IBV_QPS_RESET, IBV_QPS_INIT, kPlace | IBV_QP_QKEY, 0},
     {kUd, IBV_QPS_INIT, IBV_QPS_INIT, 0, kPlace | IBV_QP_QKEY},
     {kUd, IBV_QPS_INIT, IBV_QPS_RTR, 0, IBV_QP_PKEY_INDEX | IBV_QP_QKEY},
     {kUd, IBV_QPS_RTR, IBV_QPS_RTS, IBV_QP_SQ_PSN, kUdLive},
     {kUd, IBV_QPS_RTS, IBV_QPS_RTS, 0, kUdLive},
-    {kUd, IBV_QPS_RTS, IBV_QPS_SQD, 0, IBV_QP_EN_SQD_ASYNC_NOTIFY},
-    {kUd, IBV_QPS_SQD, IBV_QPS_RTS, 0, kUdLive},
     {kUd, IBV_QPS_SQE, IBV_QPS_RTS, 0, kUdLive},
 
     {kDci, IBV_QPS_RESET, IBV_QPS_INIT, kPlace, 0},

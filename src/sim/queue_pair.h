@@ -38,7 +38,6 @@ struct Requester {
   Time deadline;
   uint32_t lost_psn = 0;    // the retry timer runs until this has completed
   uint64_t not_before = 0;  // in steps
-  bool draining = false;
 };
 
 // What a responder knows of one requester.
@@ -97,7 +96,7 @@ struct QueuePair {
 
   ReceiveQueue& receives() { return srq.get() != nullptr ? srq->queue : own_receives; }
   bool can_receive() const { return state >= IBV_QPS_RTR && state <= IBV_QPS_SQE; }
-  bool is_sending() const { return state == IBV_QPS_RTS || state == IBV_QPS_SQD; }
+  bool is_sending() const { return state == IBV_QPS_RTS; }
 };
 
 }  // namespace belfry::sim

@@ -141,11 +141,6 @@ void retire(Adapter& adapter, QueuePair& qp, uint32_t psn) {
   }
   if (requester.stop && requester.stop->index == sends.completed) {
     fail_send(adapter, qp, requester.stop->failure);
-  } else if (requester.draining && sends.completed == sends.examined) {
-    requester.draining = false;
-    if (qp.attributes->en_sqd_async_notify != 0) {
-      post_event(qp, IBV_EVENT_SQ_DRAINED);
-    }
   }
 }
 

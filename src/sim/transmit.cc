@@ -33,9 +33,6 @@ class Transmission {
 
   Outcome run() {
     const bool is_new = qp_.sends.next == qp_.sends.examined;
-    if (is_new && qp_.state == IBV_QPS_SQD) {
-      return Outcome::kWaiting;
-    }
     const bool is_valid = is_executable();
     if (is_valid && opcode() != Opcode::kNop && requester_.sent_bytes == 0 && (must_wait() || !aim())) {
       return Outcome::kWaiting;

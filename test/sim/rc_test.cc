@@ -339,16 +339,9 @@ TEST_F(Rc, AResetQpWorksAgain) {
   EXPECT_TRUE(target.bytes == source.bytes);
 }
 
-TEST_F(Rc, ADrainedQueueHoldsItsWork) {
-  ibv_qp_attr attributes{};
-  attributes.qp_state = IBV_QPS_SQD;
-  attributes.en_sqd_async_notify = 1;
-  ASSERT_EQ(ibv_modify_qp(a.qp.get(), &attributes, IBV_QP_STATE | IBV_QP_EN_SQD_ASYNC_NOTIFY), 0);
-  a.post(rdma(IBV_WR_RDMA_WRITE, source.all(), target));
-  EXPECT_EQ(device.events(), Events{IBV_EVENT_SQ_DRAINED});
-  EXPECT_EQ(target.word(), 0);
-  ASSERT_EQ(a.move_to(IBV_QPS_RTS), 0);
-  EXPECT_EQ(a.cq().next().status, IBV_WC_SUCCESS);
+TEST_F(Rc, ASendQueueCannotBeDrained) {
+  EXPECT_EQ(a.move_to(IBV_QPS_SQD), EINVAL);
+  EXPECT_EQ(a.run(rdma(IBV_WR_RDMA_WRITE, source.all(), target)).status, IBV_WC_SUCCESS);
 }
 
 }  // namespace
