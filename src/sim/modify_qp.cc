@@ -41,6 +41,12 @@ Attributes merge(Attributes old, const Attributes& request) {
   return old;
 }
 
+// Reads and atomics need responder resources, which a DCT always has.
+uint32_t served_access(const QueuePair& qp, const Attributes& wanted) {
+  const bool serves_reads = qp.type == QpType::kDct || wanted.max_dest_rd_atomic != 0;
+  return wanted.qp_access_flags & (serves_reads ? kRemoteAccess : uint32_t{IBV_ACCESS_REMOTE_WRITE});
+}
+
 void check(const Host& host, const QueuePair& qp, const Attributes& wanted, uint32_t mask) {
   require((mask & (IBV_QP_ALT_PATH | IBV_QP_PATH_MIG_STATE)) == 0, EOPNOTSUPP);
   require((wanted.qkey & kControlledQkey) == 0, EPERM);  // as for an ordinary user
@@ -56,10 +62,8 @@ void check(const Host& host, const QueuePair& qp, const Attributes& wanted, uint
     check_address(port, wanted.dest.is_global != 0, wanted.dest.sgid_index,
                   qp.type == QpType::kRc ? &destination : nullptr);
   }
-  if (qp.type == QpType::kDct) {
-    require((wanted.qp_access_flags & IBV_ACCESS_REMOTE_ATOMIC) == 0 || host.atomics != Atomics::kNone,
-            EOPNOTSUPP);
-  }
+  require((served_access(qp, wanted) & IBV_ACCESS_REMOTE_ATOMIC) == 0 || host.atomics != Atomics::kNone,
+          EOPNOTSUPP);
 }
 
 void apply(const Host& host, QueuePair& qp, Attributes wanted, uint32_t mask) {
@@ -67,8 +71,7 @@ void apply(const Host& host, QueuePair& qp, Attributes wanted, uint32_t mask) {
   *qp.attributes = wanted;
   qp.port = host.port_index(qp.context.device, wanted.port_num);
   qp.pkey = host.ports[qp.port].roce ? UINT16_MAX : host.pkeys[wanted.pkey_index];
-  const bool serves_reads = qp.type == QpType::kDct || wanted.max_dest_rd_atomic != 0;
-  qp.access = wanted.qp_access_flags & (serves_reads ? kRemoteAccess : uint32_t{IBV_ACCESS_REMOTE_WRITE});
+  qp.access = served_access(qp, wanted);
   if (qp.type == QpType::kRc && (mask & IBV_QP_AV) != 0) {
     qp.requester.address = address_of(wanted.dest, wanted.dest_qp_num);
     qp.connection.expected_psn = wanted.rq_psn;

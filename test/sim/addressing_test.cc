@@ -181,14 +181,26 @@ TEST(Hosts, WithoutWriteCombiningAllQpsShareOneUncachedRegister) {
   });
 }
 
+TEST(Hosts, WithoutAtomicsNoQpMayOfferThem) {
+  isolated({{"HOST", "atomics=none"}}, [] {
+    const Device device;
+    ibv_device_attr attributes{};
+    ibv_query_device(device.context.get(), &attributes);
+    EXPECT_EQ(attributes.atomic_cap, IBV_ATOMIC_NONE);
+    EXPECT_EQ(errno_of([&] { Qp(device).start(device.address(), 1, IBV_QPS_INIT); }), 0);
+    EXPECT_EQ(errno_of([&] { Qp(device).start(device.address(), 1, IBV_QPS_RTR); }), EOPNOTSUPP);
+    const QpOptions modest{.access = IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_READ};
+    EXPECT_EQ(write_between(device, modest, modest), IBV_WC_SUCCESS);
+  });
+}
+
 TEST(Hosts, CanBeSetUpWrong) {
-  isolated({{"HOST", "devices=2,state=active+down,max-qps=2,atomics=none,blueflame=off,part=4113"}}, [] {
+  isolated({{"HOST", "devices=2,state=active+down,max-qps=2,blueflame=off,part=4113"}}, [] {
     const Device first(0);
     EXPECT_EQ(write_between(first, {}, {}), IBV_WC_SUCCESS);
     EXPECT_EQ(write_between(Device(1), {}, {}), IBV_WC_RETRY_EXC_ERR);
     ibv_device_attr attributes{};
     ibv_query_device(first.context.get(), &attributes);
-    EXPECT_EQ(attributes.atomic_cap, IBV_ATOMIC_NONE);
     EXPECT_EQ(attributes.vendor_part_id, 4113);
     const Pair all(first);
     EXPECT_THROW(Qp{first}, std::system_error);
