@@ -7,6 +7,8 @@ namespace {
 
 using mlx5::Opcode;
 
+constexpr size_t kMaxReadSegments = mlx5::segments_for(512);  // other WQEs may be twice as long
+
 template <typename T>
 AtomicOperands masked_operands(Opcode opcode, const std::byte* segment) {
   if (opcode == Opcode::kMaskedFetchAdd) {
@@ -66,6 +68,7 @@ void SendWqe::parse(QpType type) {
     well_formed_ &= !rest_.empty();
   }
   well_formed_ &= !(fetches(opcode) && has_inline_data());
+  well_formed_ &= opcode != Opcode::kRead || control_.segments() <= kMaxReadSegments;
 }
 
 AtomicOperands SendWqe::atomic_operands() const {

@@ -270,6 +270,21 @@ TEST_F(Rc, MalformedWqesFailTheQp) {
   }
 }
 
+TEST_F(Rc, AReadWqeHasAtMost512Bytes) {
+  RawQueue raw(a);
+  const auto run = [&](Opcode opcode, size_t pieces) {
+    Bytes body = segments(remote_segment(target));
+    for (size_t piece = 0; piece < pieces; ++piece) {
+      body.append_range(segments(data_segment(source.part(piece, 1))));
+    }
+    raw.post(opcode, body);
+    return raw.next_syndrome();
+  };
+  EXPECT_EQ(run(Opcode::kWrite, 31), 0);
+  EXPECT_EQ(run(Opcode::kRead, 30), 0);
+  EXPECT_EQ(run(Opcode::kRead, 31), 0x02);
+}
+
 TEST_F(Rc, RandomBytesInTheRingOnlyEverFailTheQp) {
   std::minstd_rand random(2);
   for (int round = 0; round < 300; ++round) {
