@@ -104,7 +104,7 @@ bool KeyTable::is_registered(uintptr_t address) const {
 MaybeFailure KeyTable::scatter(std::span<const mlx5::DataSegment> list, const ProtectionDomain& domain,
                                uint64_t offset, std::span<const std::byte> data) const {
   for (const mlx5::DataSegment& segment : list) {
-    if (data.empty() || segment.lkey.get() == mlx5::kTerminatorKey) {
+    if (data.empty()) {
       break;
     }
     const uint64_t length = length_of(segment);
@@ -131,9 +131,6 @@ MaybeFailure KeyTable::scatter(std::span<const mlx5::DataSegment> list, const Pr
 uint64_t capacity_of(std::span<const mlx5::DataSegment> list) {
   uint64_t capacity = 0;
   for (const mlx5::DataSegment& segment : list) {
-    if (segment.lkey.get() == mlx5::kTerminatorKey) {
-      break;
-    }
     capacity += length_of(segment);
   }
   return capacity;

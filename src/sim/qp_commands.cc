@@ -161,7 +161,7 @@ void query_qp(const Call& call) {
     response.dest = set.dest;
   }
   response.max_recv_wr = receives.entries;
-  response.max_recv_sge = receives.entries == 0 ? 0 : qp.own_receives.scatter_list(0).size();
+  response.max_recv_sge = receives.entries == 0 ? 0 : qp.own_receives.max_sges();
   response.qkey = set.qkey;
   response.rq_psn = qp.connection.expected_psn & mlx5::kQpnMask;
   response.sq_psn = qp.requester.next_psn & mlx5::kQpnMask;

@@ -21,7 +21,6 @@ ib_uverbs_ex_create_cq read_cq_request(Command& command) {
 }
 
 uint32_t max_work_requests(const SharedReceiveQueue& srq) { return srq.queue.shape().entries - 1; }
-uint32_t max_sges(const SharedReceiveQueue& srq) { return srq.queue.shape().stride / mlx5::kSegmentSize - 1; }
 
 }  // namespace
 
@@ -108,7 +107,7 @@ void create_srq(const Call& call) {
       .events = {request.user_handle}});
   ib_uverbs_create_srq_resp response{};
   response.max_wr = max_work_requests(*srq);
-  response.max_sge = max_sges(*srq);
+  response.max_sge = srq->queue.max_sges();
   response.srq_handle = call.context.srqs.add(std::move(srq));
   call.command.respond(
       response, mlx5_ib_create_srq_resp{.srqn = response.srq_handle % mlx5::kQpnMask + 1, .reserved = 0});
@@ -127,8 +126,10 @@ void modify_srq(const Call& call) {
 void query_srq(const Call& call) {
   const SharedReceiveQueue& srq =
       call.context.srqs.at(call.command.request<ib_uverbs_query_srq>().srq_handle);
-  call.command.respond(ib_uverbs_query_srq_resp{
-      .max_wr = max_work_requests(srq), .max_sge = max_sges(srq), .srq_limit = srq.limit, .reserved = 0});
+  call.command.respond(ib_uverbs_query_srq_resp{.max_wr = max_work_requests(srq),
+                                                .max_sge = srq.queue.max_sges(),
+                                                .srq_limit = srq.limit,
+                                                .reserved = 0});
 }
 
 void destroy_srq(const Call& call) {

@@ -1,6 +1,6 @@
 #pragma once
 
-#include <optional>
+#include <algorithm>
 #include <span>
 
 #include "sim/doorbell_record.h"
@@ -39,15 +39,20 @@ class ReceiveQueue {
     return std::exchange(head_, link->next.get() & (shape_.entries - 1));
   }
 
+  uint32_t max_sges() const { return shape_.stride / mlx5::kSegmentSize - header_segments(); }
+
   std::span<const mlx5::DataSegment> scatter_list(uint16_t counter) const {
-    const std::span segments(reinterpret_cast<const mlx5::DataSegment*>(wqe(counter)),
-                             shape_.stride / mlx5::kSegmentSize);
-    return segments.subspan(shape_.has_header ? 1 : 0);
+    const std::span all(reinterpret_cast<const mlx5::DataSegment*>(wqe(counter)) + header_segments(),
+                        max_sges());
+    const auto key_of = [](const mlx5::DataSegment& segment) { return segment.lkey.get(); };
+    return {all.begin(), std::ranges::find(all, mlx5::kTerminatorKey, key_of)};
   }
 
   void reset() { taken_ = 0; }
 
  private:
+  uint32_t header_segments() const { return shape_.has_header ? 1 : 0; }
+
   const std::byte* wqe(uint16_t counter) const {
     return shape_.buffer + size_t{counter & (shape_.entries - 1)} * shape_.stride;
   }

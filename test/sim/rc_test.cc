@@ -231,6 +231,8 @@ TEST_F(Rc, EachViolationHasItsSyndrome) {
            {rdma(IBV_WR_RDMA_WRITE, foreign.all(), target), IBV_WC_LOC_PROT_ERR, 0x52},
            {rdma(IBV_WR_RDMA_WRITE, read_only.part(1, 64), target), IBV_WC_LOC_PROT_ERR, 0x53},
            {rdma(IBV_WR_RDMA_READ, read_only.all(), target), IBV_WC_LOC_PROT_ERR, 0x32},
+           {rdma(IBV_WR_RDMA_READ, {target.address(), 64, mlx5::kTerminatorKey}, source), IBV_WC_LOC_PROT_ERR,
+            0x32},
            {rdma(IBV_WR_RDMA_READ, target.part(299'999, 64), source), IBV_WC_LOC_PROT_ERR, 0x33},
            {rdma(IBV_WR_RDMA_WRITE, source.part(0, (1U << 30) + 1), target), IBV_WC_LOC_LEN_ERR, 0x68}}) {
     const Pair fresh(device);
