@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "sim/completions.h"
+
 namespace belfry::sim {
 namespace {
 
@@ -36,8 +38,8 @@ bool is_lost(Adapter& adapter, const Peer& peer, const Packet& answer) {
 }
 
 // The memory is read only now, so a later write may have changed it, and its key may be gone.
-void fill_with_memory(const Adapter& adapter, Packet& packet, std::byte* payload) {
-  const QueuePair* qp = adapter.network.find_qp(packet.source_qpn);
+void fill_with_memory(Adapter& adapter, Packet& packet, std::byte* payload) {
+  QueuePair* qp = adapter.network.find_qp(packet.source_qpn);
   const std::byte* source = qp == nullptr
                                 ? nullptr
                                 : adapter.keys.translate(packet.rkey, *qp->domain, IBV_ACCESS_REMOTE_READ,
@@ -49,10 +51,14 @@ void fill_with_memory(const Adapter& adapter, Packet& packet, std::byte* payload
   packet.kind = qp == nullptr ? PacketKind::kSilence : PacketKind::kRefusal;
   packet.detail = static_cast<uint8_t>(mlx5::Syndrome::kRemoteAccess);
   packet.size = 0;
+  // Since it took the request, the QP may have failed or been given another peer.
+  if (qp != nullptr && qp->can_receive() && qp->requester.address.qpn == packet.destination_qpn) {
+    fail_responder(adapter, *qp, mlx5::Syndrome::kRemoteAccess);
+  }
 }
 
 // Sends as much as fits, and returns whether that was all.
-bool send_answer(const Adapter& adapter, Peer& peer, Answer& answer) {
+bool send_answer(Adapter& adapter, Peer& peer, Answer& answer) {
   Packet& packet = answer.packet;
   for (;; packet.offset += packet.size) {
     packet.size = packet.kind == PacketKind::kData ? std::min(packet.total - packet.offset, kMaxPayload) : 0;

@@ -152,6 +152,13 @@ void fail_send(Adapter& adapter, QueuePair& qp, Failure failure) {
   }
 }
 
+void fail_responder(Adapter& adapter, QueuePair& qp, mlx5::Syndrome refusal) {
+  if (qp.type == QpType::kRc) {
+    post_event(qp, refusal == mlx5::Syndrome::kRemoteAccess ? IBV_EVENT_QP_ACCESS_ERR : IBV_EVENT_QP_REQ_ERR);
+    enter_error_state(adapter, qp);
+  }
+}
+
 void enter_error_state(Adapter& adapter, QueuePair& qp) {
   if (std::exchange(qp.state, IBV_QPS_ERR) == IBV_QPS_ERR) {
     return;

@@ -32,6 +32,8 @@ void abandon_receive(Adapter& adapter, QueuePair& qp, Connection& connection, Fa
 
 // Fails the oldest send WQE, and the QP with it.
 void fail_send(Adapter& adapter, QueuePair& qp, Failure failure);
+// An RC responder fails with its requester, and says why in an event. A DCT serves many, and lives on.
+void fail_responder(Adapter& adapter, QueuePair& qp, mlx5::Syndrome refusal);
 void enter_error_state(Adapter& adapter, QueuePair& qp);
 bool flush_sends(Adapter& adapter, QueuePair& qp);
 bool flush_receives(Adapter& adapter, QueuePair& qp);

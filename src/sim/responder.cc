@@ -137,23 +137,24 @@ class Response {
     }
   }
 
-  // An RC responder fails with its requester. A DCT serves many, and only ends this connection.
-  void refuse(Syndrome syndrome, bool reported_by_cqe = false) {
+  void send_refusal(Syndrome syndrome) {
     connection_.refused_attempt = request_.attempt;
     answers_.send(request_, PacketKind::kRefusal, std::to_underlying(syndrome));
-    if (qp_.type == QpType::kRc) {
-      if (!reported_by_cqe) {
-        post_event(qp_, syndrome == Syndrome::kRemoteAccess ? IBV_EVENT_QP_ACCESS_ERR : IBV_EVENT_QP_REQ_ERR);
-      }
-      enter_error_state(adapter_, qp_);
-    }
   }
 
+  void refuse(Syndrome syndrome) {
+    send_refusal(syndrome);
+    fail_responder(adapter_, qp_, syndrome);
+  }
+
+  // The CQE says why, so there is no event.
   void fail_receive(Failure failure) {
     abandon_receive(adapter_, qp_, connection_, failure);
-    refuse(failure.syndrome == Syndrome::kLocalLength ? Syndrome::kRemoteInvalidRequest
-                                                      : Syndrome::kRemoteOperation,
-           true);
+    send_refusal(failure.syndrome == Syndrome::kLocalLength ? Syndrome::kRemoteInvalidRequest
+                                                            : Syndrome::kRemoteOperation);
+    if (qp_.type == QpType::kRc) {
+      enter_error_state(adapter_, qp_);
+    }
   }
 
   // A request for no bytes needs no key.

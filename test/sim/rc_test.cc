@@ -210,6 +210,22 @@ TEST_F(Rc, ARefusedAccessFailsBothEndsAndFlushesTheRest) {
   EXPECT_EQ(b.cq().next().status, IBV_WC_WR_FLUSH_ERR);
 }
 
+TEST_F(Rc, AKeyThatGoesInTheMiddleOfAReadFailsBothEnds) {
+  // Only in chaos does a step leave work undone.
+  isolated({{"CHAOS", "1"}}, [] {
+    const Device slow;
+    const Pair ends(slow);
+    Memory big(slow, 3 << 20, 2);
+    Memory back(slow, 3 << 20);
+    ends.a.post(rdma(IBV_WR_RDMA_READ, back.all(), big));
+    ASSERT_TRUE(eventually([&] { return back.word() != 0; }));
+    big.mr.reset();
+    expect_failure(ends.a.cq().next(), IBV_WC_REM_ACCESS_ERR, 0x88);
+    EXPECT_EQ(ends.b.state(), IBV_QPS_ERR);
+    EXPECT_EQ(slow.events(), Events{IBV_EVENT_QP_ACCESS_ERR});
+  });
+}
+
 TEST_F(Rc, EachViolationHasItsSyndrome) {
   const Memory read_only(device, 64, 3, IBV_ACCESS_REMOTE_READ);
   const Device other_device;
