@@ -8,7 +8,8 @@
 namespace belfry::sim {
 namespace {
 
-enum RoceHeader : uint8_t { kRoceGrh, kRoceIpv6, kRoceIpv4 };
+// As a CQE names them. Bit 3 stands for the UDP header of RoCE v2.
+enum RoceHeader : uint8_t { kRoceGrh = 0x0, kRoceIpv6 = 0x9, kRoceIpv4 = 0xa };
 
 constexpr uint8_t kTransportHeader = 0x1b;  // a GRH's next header
 constexpr uint32_t kDatagramOverhead = 24;  // BTH, DETH and ICRC

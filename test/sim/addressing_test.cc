@@ -98,12 +98,14 @@ TEST_F(Ud, FaultsLoseRepeatAndReorder) {
 
 TEST(Roce, TheHeaderOfADatagramLeadsBackToItsSender) {
   isolated({{"LINK", "roce"}, {"HOST", "gids=link-local+ipv4+ipv6/v2"}}, [] {
+    constexpr std::array kHeaders{0x0, 0x9, 0x0, 0xa, 0x9};  // a GRH, or UDP in IPv6 or IPv4
     for (const uint8_t index : {0, 1, 2, 3, 4}) {
       Datagrams ud(index);
       ud.b.post_receive({ud.target.all()});
       ud.send(100);
       ibv_wc received = ud.b.cq().next();
       EXPECT_EQ(ud.target.copy(kGrhSize, 100), ud.source.copy(0, 100));
+      EXPECT_EQ(received.sl, kHeaders[index]);
       ibv_ah_attr back{};
       auto* grh = reinterpret_cast<ibv_grh*>(ud.target.bytes.data());
       ASSERT_EQ(ibv_init_ah_from_wc(ud.device.context.get(), 1, &received, grh, &back), 0) << int{index};
