@@ -34,6 +34,12 @@ bool CompletionQueue::write(const Completion& completion) {
   std::byte* entry = buffer_->data() + size_t{produced_ & (entries_ - 1)} * entry_size_;
   auto* cqe = reinterpret_cast<Cqe*>(entry + entry_size_ - sizeof(Cqe));
   std::memcpy(static_cast<void*>(cqe), &completion.cqe, offsetof(Cqe, opcode_owner));
+  if (!completion.cqe.is_error()) {
+    // A timestamp lies where the syndromes would. Any will do that does not pass for "no error".
+    const mlx5::Be32 timestamp(~produced_);
+    std::memcpy(reinterpret_cast<std::byte*>(cqe) + offsetof(Cqe, hw_syndrome), &timestamp,
+                sizeof(timestamp));
+  }
   if (!completion.payload.empty()) {
     std::memcpy((completion.cqe.opcode_owner & mlx5::kScatter32) != 0 ? static_cast<void*>(cqe) : entry,
                 completion.payload.data(), completion.payload.size());

@@ -144,6 +144,14 @@ TEST_F(Rc, ANopCompletesAfterWhatCameBefore) {
   EXPECT_EQ(cqe.qpn(), a.number());
 }
 
+TEST_F(Rc, OnlyAnErrorCqeHasASyndrome) {
+  RawQueue raw(a);
+  raw.post(Opcode::kNop);
+  const mlx5::Cqe& cqe = raw.next_cqe();
+  EXPECT_FALSE(cqe.is_error());
+  EXPECT_NE(cqe.syndrome, mlx5::Syndrome{}) << "it is part of a timestamp";
+}
+
 TEST_F(Rc, EveryDoorbellOnASharedRegisterIsHeard) {
   ibv_td_init_attr thread{};
   const auto td = own(ibv_alloc_td(device.context.get(), &thread), ibv_dealloc_td);
