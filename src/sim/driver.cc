@@ -163,7 +163,7 @@ void DeviceFile::open_context(Command& command) {
   response.bf_reg_size = host.blueflame ? 2 * kBlueFlameBuffer : 0;
   response.cache_line_size = 64;
   response.max_sq_desc_sz = kMaxSendWqeSize;
-  response.max_rq_desc_sz = kMaxWqeSize;
+  response.max_rq_desc_sz = kMaxReceiveWqeSize;
   response.max_send_wqebb = kMaxQueueEntries;
   response.max_recv_wr = kMaxQueueEntries;
   response.max_srq_recv_wr = kMaxQueueEntries;

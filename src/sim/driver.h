@@ -12,7 +12,7 @@ namespace belfry::sim {
 inline constexpr uint32_t kMaxQueueEntries = 1U << 15;
 inline constexpr uint32_t kMaxSrqEntries = kMaxQueueEntries - 1;
 inline constexpr uint32_t kMaxCqEntries = (1U << 22) - 1;
-inline constexpr uint32_t kMaxWqeSize = 512;
+inline constexpr uint32_t kMaxReceiveWqeSize = 512;
 inline constexpr uint32_t kMaxSendWqeSize = 1024;
 inline constexpr uint32_t kMaxSges = 30;
 inline constexpr uint32_t kCompletionVectors = 8;

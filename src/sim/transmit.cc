@@ -239,14 +239,14 @@ Turn transmit(Adapter& adapter, QueuePair& qp, unsigned most_packets) {
   }
   unsigned sent = 0;
   Outcome outcome = Outcome::kSent;
-  while (outcome == Outcome::kSent && has_wqe_to_send(qp)) {
-    outcome = sent < most_packets ? Transmission(adapter, qp).run() : Outcome::kLaneFull;
+  while (outcome == Outcome::kSent && sent < most_packets && has_wqe_to_send(qp)) {
+    outcome = Transmission(adapter, qp).run();
     sent += outcome == Outcome::kSent ? 1 : 0;
   }
   if (sent > 0 && qp.requester.route.peer != nullptr) {
     qp.requester.route.peer->flush();
   }
-  return {.worked = sent > 0, .has_more = outcome == Outcome::kLaneFull};
+  return {.worked = sent > 0, .has_more = outcome != Outcome::kWaiting && has_wqe_to_send(qp)};
 }
 
 }  // namespace belfry::sim
