@@ -205,7 +205,10 @@ std::optional<ibv_wc> Cq::poll() const {
 ibv_wc Cq::next() const {
   std::optional<ibv_wc> completion;
   eventually([&] { return (completion = poll()).has_value(); });
-  return completion.value();
+  if (!completion) {
+    throw std::runtime_error("no completion came");
+  }
+  return *completion;
 }
 
 Srq::Srq(const Device& device, uint32_t entries) : srq(own(create_srq(device, entries), ibv_destroy_srq)) {}

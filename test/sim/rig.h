@@ -151,7 +151,7 @@ struct Qp {
   explicit Qp(const Device& device, const QpOptions& chosen = {});
 
   uint32_t number() const { return qp->qp_num; }
-  const Cq& cq() const { return options.cq != nullptr ? *options.cq : *own_cq; }
+  const Cq& cq() const { return own_cq ? *own_cq : *options.cq; }
   ibv_qp_state state() const;
   int move_to(ibv_qp_state state) const;
 
