@@ -24,6 +24,7 @@ void check_region(const ib_uverbs_reg_mr& request) {
   require((request.start ^ request.hca_va) % page_size() == 0 && (access & ~kKnown) == 0);
   require((access & (IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_ATOMIC)) == 0 ||
           (access & IBV_ACCESS_LOCAL_WRITE) != 0);
+  // Linux 6.1 says EINVAL, but rdma-core's tests skip only on this.
   require((access & IBV_ACCESS_ON_DEMAND) == 0, EOPNOTSUPP);
 }
 
