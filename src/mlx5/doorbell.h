@@ -27,6 +27,7 @@ class Doorbell {
   Doorbell(void* address, size_t half_size)
       : address_(reinterpret_cast<uintptr_t>(address)), half_size_(half_size) {}
 
+  bool operator==(const Doorbell&) const = default;
   bool is_mapped() const { return address_ != 0; }
   size_t blueflame_blocks() const { return half_size_ / kBlockSize; }
 

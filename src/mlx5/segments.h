@@ -91,6 +91,9 @@ template <size_t kLimit>
 
 constexpr size_t inline_segments(size_t length) { return segments_for(kInlineHeaderSize + length); }
 
+// Neither libmlx5 nor UCX ever counts an empty one.
+constexpr size_t inline_segments_if_any(size_t length) { return length != 0 ? inline_segments(length) : 0; }
+
 // Returns where the `length` bytes go.
 [[gnu::always_inline]] inline std::byte* start_inline(std::byte* at, size_t length) {
   store(at, Be32(static_cast<uint32_t>(length) + kInlineFlag));

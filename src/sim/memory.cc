@@ -3,6 +3,7 @@
 #include <sys/resource.h>
 
 #include <algorithm>
+#include <bit>
 
 namespace belfry::sim {
 namespace {
@@ -10,7 +11,6 @@ namespace {
 constexpr uint32_t kWriteAccess =
     IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_ATOMIC | IBV_ACCESS_MW_BIND;
 
-constexpr uint32_t kRestingIndices = 1024;  // so many stay free, and a stale key stays invalid
 constexpr uint32_t kMaxIndices = 1U << 23;
 
 uint64_t memlock_limit(const Host& host) {
@@ -58,7 +58,7 @@ MemoryRegion::MemoryRegion(const Host& host, KeyTable& keys, ProtectionDomain& d
     : keys_(keys),
       domain_(&domain),
       memory_(pin_region(host, request)),
-      key_(keys.add(*this)),
+      key_(keys.add(*this, request.length)),
       request_(request) {}
 
 MemoryRegion::~MemoryRegion() { keys_.remove(key_); }
@@ -73,25 +73,25 @@ void MemoryRegion::change(const Host& host, ProtectionDomain& domain, const ib_u
   request_ = request;
 }
 
-uint32_t KeyTable::add(const MemoryRegion& region) {
-  uint32_t index = oldest_free_;
-  if (free_count_ > kRestingIndices) {
-    oldest_free_ = entries_[index].next_free;
-    --free_count_;
-  } else {
-    index = entries_.size();
-    require(index < kMaxIndices, ENOMEM);
-    entries_.push_back({.region = nullptr, .next_free = 0, .tag = static_cast<uint8_t>(index)});
+uint32_t KeyTable::add(const MemoryRegion& region, uint64_t length) {
+  const auto size_class = static_cast<uint8_t>(std::bit_width((length - 1) / (4 * page_size())));
+  uint32_t& newest_free = newest_free_[size_class];
+  if (newest_free == 0) {
+    require(entries_.size() < kMaxIndices, ENOMEM);
+    entries_.push_back({.region = nullptr, .next_free = 0, .size_class = size_class});
+    newest_free = entries_.size();
   }
+  const uint32_t index = newest_free - 1;
+  newest_free = entries_[index].next_free;
   entries_[index].region = &region;
-  return (first_index_ + index) << 8 | ++entries_[index].tag;
+  return (first_index_ + index) << 8 | static_cast<uint8_t>(index + 1);
 }
 
 void KeyTable::remove(uint32_t key) {
   const uint32_t index = (key >> 8) - first_index_;
-  entries_[index].region = nullptr;
-  (free_count_++ == 0 ? oldest_free_ : entries_[newest_free_].next_free) = index;
-  newest_free_ = index;
+  Entry& entry = entries_[index];
+  entry.region = nullptr;
+  entry.next_free = std::exchange(newest_free_[entry.size_class], index + 1);
 }
 
 bool KeyTable::is_registered(uintptr_t address) const {

@@ -1,6 +1,7 @@
 // Protection domains, pinned memory, and the keys through which the adapter reaches it.
 #pragma once
 
+#include <array>
 #include <atomic>
 #include <cstring>
 #include <span>
@@ -97,13 +98,14 @@ class MemoryRegion {
   ib_uverbs_reg_mr request_;
 };
 
-// A key is an index with a rolling tag in its low byte.
+// A key is an index and a tag in its low byte. As from the kernel's cache, a freed one goes to the next
+// region of its size class.
 class KeyTable {
  public:
   // Processes start at different indices, so that one's key means nothing to another.
   explicit KeyTable(unsigned process_slot) : first_index_(0x100 + process_slot * 0x4000) {}
 
-  uint32_t add(const MemoryRegion& region);
+  uint32_t add(const MemoryRegion& region, uint64_t length);
   void remove(uint32_t key);
   bool is_registered(uintptr_t address) const;
 
@@ -128,14 +130,12 @@ class KeyTable {
   struct Entry {
     const MemoryRegion* region;
     uint32_t next_free;
-    uint8_t tag;
+    uint8_t size_class;
   };
 
   uint32_t first_index_;
   std::vector<Entry> entries_;
-  uint32_t oldest_free_ = 0;
-  uint32_t newest_free_ = 0;
-  uint32_t free_count_ = 0;
+  std::array<uint32_t, 64> newest_free_{};  // of each class; an index plus 1, or 0 for none
 };
 
 constexpr uint64_t length_of(const mlx5::DataSegment& segment) {

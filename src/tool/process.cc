@@ -63,8 +63,8 @@ Outcome capture(const std::vector<std::string>& command, unsigned seconds) {
   }
   return {.status = WIFEXITED(status) ? WEXITSTATUS(status) : 0,
           .signal = WIFSIGNALED(status) ? WTERMSIG(status) : 0,
-          .output = output.content(),
-          .errors = errors.content()};
+          .output = control::content_of(output),
+          .errors = control::content_of(errors)};
 }
 
 void restart() {

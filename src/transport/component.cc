@@ -3,6 +3,7 @@
 #include "transport/memory/remote_key.h"
 #include "transport/rc/interface.h"
 #include "transport/ud/interface.h"
+#include "verbs/dc_probe.h"
 
 namespace belfry::transport {
 namespace {
@@ -11,8 +12,17 @@ std::vector<std::string> all_ports(ucx::MemoryDomain& domain) {
   return static_cast<Domain&>(domain).usable_ports();
 }
 
-std::vector<std::string> dc_ports(ucx::MemoryDomain& domain) {
-  return static_cast<Domain&>(domain).device().has_dc() ? all_ports(domain) : std::vector<std::string>();
+std::vector<std::string> dc_ports(ucx::MemoryDomain& base) {
+  const auto& domain = static_cast<Domain&>(base);
+  std::vector<std::string> names = domain.usable_ports();
+  std::erase_if(names, [&](const std::string& name) {
+    const bool is_refused = !verbs::takes_dc(domain.device(), domain.port_number(name));
+    if (is_refused) {
+      ucx::log(UCS_LOG_LEVEL_DEBUG, "no dc_belfry on " + name + ": the adapter takes no DC target");
+    }
+    return is_refused;
+  });
+  return names;
 }
 
 std::unique_ptr<ucx::MemoryDomain> open_domain(const char* name, const void* config) {

@@ -1,6 +1,7 @@
 #include "transport/domain.h"
 
 #include <fmt/core.h>
+#include <unistd.h>
 
 #include "diag/event.h"
 #include "diag/report.h"
@@ -10,6 +11,15 @@
 #include "ucx/boundary.h"
 
 namespace belfry::transport {
+namespace {
+
+// A whole page, since the kernel may keep what is registered out of a forked child.
+void* new_blank_page() {
+  void* page = verbs::created(std::aligned_alloc(getpagesize(), getpagesize()), "allocating a page");
+  return std::memset(page, 0, getpagesize());
+}
+
+}  // namespace
 
 Domain::Domain(const std::string& name, const DomainConfig& config)
     : device_(name),
@@ -17,16 +27,16 @@ Domain::Domain(const std::string& name, const DomainConfig& config)
       report_file_(config.report_file),
       counters_file_(config.counters),
       freezes_on_error_(config.freeze_on_error != 0),
+      blank_page_(new_blank_page()),
       cache_(config.registration_cache != 0 ? ucx::RegistrationCache::create(*this) : nullptr),
       event_handler_(device_.context()->async_fd, [this] { collect_events(); }) {
   if (ucx::logs(UCS_LOG_LEVEL_DEBUG)) {
     const ibv_device_attr& attributes = device_.attributes();
     ucx::log(UCS_LOG_LEVEL_DEBUG,
-             fmt::format(
-                 "opened {}: part {:#x}, firmware {}, {} ports, atomics {}, masked atomics {}, DC {}, "
-                 "registration cache {}",
-                 name, attributes.vendor_part_id, attributes.fw_ver, attributes.phys_port_cnt,
-                 device_.has_atomics(), device_.has_masked_atomics(), device_.has_dc(), cache_ != nullptr));
+             fmt::format("opened {}: part {:#x}, firmware {}, {} ports, atomics {}, masked atomics {}, "
+                         "registration cache {}",
+                         name, attributes.vendor_part_id, attributes.fw_ver, attributes.phys_port_cnt,
+                         device_.has_atomics(), device_.has_masked_atomics(), cache_ != nullptr));
   }
 }
 
@@ -63,11 +73,8 @@ uint8_t Domain::port_number(std::string_view port_name) const {
 uint32_t Domain::flush_key() {
   const std::scoped_lock lock(mutex_);
   if (!flush_region_) {
-    // A whole page: it is mapped at address 0, and the kernel may keep it out of a forked child.
-    flush_page_.reset(verbs::created(std::aligned_alloc(getpagesize(), getpagesize()), "allocating a page"));
-    std::memset(flush_page_.get(), 0, sizeof(uint64_t));
     flush_region_.reset(verbs::created(
-        ibv_reg_mr_iova(device_.pd(), flush_page_.get(), sizeof(uint64_t), 0, IBV_ACCESS_REMOTE_READ),
+        ibv_reg_mr_iova(device_.pd(), blank_page_.get(), sizeof(uint64_t), 0, IBV_ACCESS_REMOTE_READ),
         "ibv_reg_mr"));
   }
   return flush_region_->rkey;
@@ -143,7 +150,13 @@ void* Domain::pin(void* address, size_t length, bool writable) {
   return new Registration(device_, address, length, IBV_ACCESS_REMOTE_READ | (writable ? write_rights : 0));
 }
 
-void Domain::unpin(void* registration) noexcept { delete static_cast<Registration*>(registration); }
+void Domain::unpin(void* registration) noexcept {
+  const std::unique_ptr<Registration> ended(static_cast<Registration*>(registration));
+  if (ended->is_revoked) {
+    const std::scoped_lock lock(revoked_mutex_);
+    revoked_.add(ended->surrender(), static_cast<std::byte*>(blank_page_.get()) + sizeof(uint64_t));
+  }
+}
 
 uct_mem_h Domain::register_memory(void* address, size_t length, unsigned flags) {
   auto handle = std::make_unique<MemoryHandle>();
@@ -171,6 +184,9 @@ uct_mem_h Domain::register_memory(void* address, size_t length, unsigned flags) 
 
 void Domain::deregister(uct_mem_h memory, uct_completion_t* invalidated) {
   const std::unique_ptr<MemoryHandle> handle(static_cast<MemoryHandle*>(memory));
+  if (invalidated != nullptr) {
+    handle->registration->is_revoked = true;
+  }
   if (handle->cache_entry != nullptr) {
     cache_->release(handle->cache_entry, invalidated);
     return;

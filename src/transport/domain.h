@@ -4,6 +4,7 @@
 #include <mutex>
 
 #include "transport/memory/registration.h"
+#include "transport/memory/revoked_keys.h"
 #include "transport/settings.h"
 #include "ucx/async.h"
 #include "ucx/component.h"
@@ -58,9 +59,12 @@ class Domain final : public ucx::MemoryDomain, private ucx::RegistrationCache::S
   std::string report_file_;
   std::string counters_file_;
   bool freezes_on_error_;
+  verbs::Owner<void, std::free> blank_page_;  // for keys that need memory, but none that matters
+
+  std::mutex revoked_mutex_;  // the cache calls under its own lock, from whatever unmaps memory
+  RevokedKeys revoked_;
 
   std::mutex mutex_;  // for the rest
-  verbs::Owner<void, std::free> flush_page_;
   verbs::MemoryRegion flush_region_;
   std::vector<Mailbox*> listeners_;
   std::unique_ptr<ucx::RegistrationCache> cache_;

@@ -1,5 +1,7 @@
 #include "transport/identity.h"
 
+#include <dlfcn.h>
+#include <link.h>
 #include <unistd.h>
 
 #include <charconv>
@@ -26,6 +28,14 @@ std::optional<uint32_t> first_number(std::initializer_list<const char*> variable
 
 std::optional<uint32_t> mpi_rank() { return first_number({"OMPI_COMM_WORLD_RANK", "PMIX_RANK", "PMI_RANK"}); }
 
+// Python loads its own privately, where only the file's name shows.
+bool has_mpi_library() {
+  const auto is_mpi = [](dl_phdr_info* library, size_t /*size*/, void* /*argument*/) {
+    return std::string_view(library->dlpi_name).contains("/libmpi") ? 1 : 0;
+  };
+  return dlsym(RTLD_DEFAULT, "PMPI_Init") != nullptr || dl_iterate_phdr(is_mpi, nullptr) != 0;
+}
+
 std::string short_host_name(size_t room) {
   std::array<char, HOST_NAME_MAX + 1> full{};
   gethostname(full.data(), full.size() - 1);
@@ -39,7 +49,8 @@ std::string short_host_name(size_t room) {
 
 }  // namespace
 
-bool is_mpi_rank() { return mpi_rank().has_value(); }
+// srun gives a rank to every task, whatever it runs.
+bool is_mpi_rank() { return mpi_rank().has_value() && has_mpi_library(); }
 
 Identity Identity::of_this_process() {
   const uint32_t rank = mpi_rank().value_or(first_number({"SLURM_PROCID"}).value_or(kNoRank));

@@ -61,11 +61,14 @@ class PeerTable {
     }
   };
 
+  mlx5::AddressVector vector_to(const PeerAddress& address);
+
   const verbs::Port& port_;
   bool needs_vectors_;
   // Unused records stay until there are many, since resolving a RoCE address is slow.
   size_t purge_at_ = 1024;
   std::unordered_map<PeerAddress, Peer, Hash> peers_;
+  verbs::RecentAnswers<mlx5::AddressVector> resolved_;
 };
 
 }  // namespace belfry::transport

@@ -23,7 +23,9 @@ void print_counters(Interface& interface) noexcept {
   const std::string& file = interface.domain.counters_file();
   if (!file.empty() && !std::exchange(interface.counters_are_printed, true)) {
     ucx::guarded("UCX_BELFRY_COUNTERS", [&] {
-      append_line("UCX_BELFRY_COUNTERS", file, control::counters_json(getpid(), interface.status(false)));
+      append_line(
+          "UCX_BELFRY_COUNTERS", file,
+          control::counters_json(getpid(), interface.identity.process().host, interface.status(false)));
     });
   }
 }

@@ -12,6 +12,10 @@ namespace {
 
 constexpr double kForever = std::numeric_limits<double>::infinity();
 
+// By the names of ROCE_REACHABILITY_MODE.
+constexpr std::array kReaches{verbs::Reach::kRouted, verbs::Reach::kSubnet, verbs::Reach::kAll,
+                              verbs::Reach::kRouted};
+
 template <typename T>
 T within(const char* name, T value, std::type_identity_t<T> least, std::type_identity_t<T> most) {
   if (!(value >= least && value <= most)) {
@@ -58,8 +62,12 @@ const DcConfig& validated(const DcConfig& config) {
   return config;
 }
 
-verbs::RetryPolicy retry_policy(const ReliableConfig& config, const verbs::Device& device) {
+verbs::RetryPolicy retry_policy(const ReliableConfig& config, const verbs::Device& device,
+                                verbs::QpKind kind) {
+  // DC has limits of its own, which no verb tells. Every model takes this many.
+  constexpr unsigned long kDcReads = 16;
   const unsigned long most_reads = std::min(device.attributes().max_qp_init_rd_atom, 255);
+  const unsigned long usual_reads = kind == verbs::QpKind::kRc ? most_reads : std::min(most_reads, kDcReads);
   within("RC_FC_WND_SIZE", config.window, 2, 65535);
   return {
       .timeout = verbs::encode_timeout(within("RC_TIMEOUT", config.timeout, 1e-6, kForever)),
@@ -67,18 +75,20 @@ verbs::RetryPolicy retry_policy(const ReliableConfig& config, const verbs::Devic
       .rnr_timer = verbs::encode_rnr_timer(within("RC_RNR_TIMEOUT", config.rnr_timeout, 0, kForever)),
       .rnr_retries = static_cast<uint8_t>(within("RC_RNR_RETRY_COUNT", config.rnr_retry_count, 0, 7)),
       .reads_in_flight = static_cast<uint8_t>(
-          within("RC_MAX_RD_ATOMIC", or_default(config.max_reads, most_reads), 1, most_reads)),
+          within("RC_MAX_RD_ATOMIC", or_default(config.max_reads, usual_reads), 1, most_reads)),
   };
 }
 
 verbs::PortWishes port_wishes(const IbConfig& config) {
   verbs::PortWishes wishes{
       .service_level = static_cast<uint8_t>(within("IB_SL", or_default(config.service_level, 0), 0, 15)),
-      .traffic_class =
-          static_cast<uint8_t>(within("IB_TRAFFIC_CLASS", or_default(config.traffic_class, 0), 0, 255)),
       .hop_limit = static_cast<uint8_t>(within("IB_HOP_LIMIT", config.hop_limit, 0, 255)),
       .force_global = config.is_global != 0,
+      .reach = config.local_subnet != 0 ? verbs::Reach::kSubnet : kReaches.at(config.reachability),
   };
+  if (config.traffic_class != UCS_ULUNITS_AUTO) {
+    wishes.traffic_class = within("IB_TRAFFIC_CLASS", config.traffic_class, 0, 255);
+  }
   if (config.gid_index != UCS_ULUNITS_AUTO) {
     wishes.gid_index = within("IB_GID_INDEX", config.gid_index, 0, 255);
   }

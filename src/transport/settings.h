@@ -3,8 +3,7 @@
 #pragma once
 
 #include "ucx/component.h"
-#include "verbs/port.h"
-#include "verbs/retry.h"
+#include "verbs/queue_pair.h"
 
 namespace belfry::transport {
 
@@ -37,6 +36,8 @@ struct IbConfig {
   unsigned pkey;
   unsigned path_mtu;
   int is_global;
+  unsigned reachability;
+  int local_subnet;
 };
 
 struct ReliableConfig {
@@ -73,7 +74,8 @@ ucx::ConfigTable ud_config_table();
 const IbConfig& validated(const IbConfig& config, const verbs::Device& device);
 const UdConfig& validated(const UdConfig& config);
 const DcConfig& validated(const DcConfig& config);
-verbs::RetryPolicy retry_policy(const ReliableConfig& config, const verbs::Device& device);
+verbs::RetryPolicy retry_policy(const ReliableConfig& config, const verbs::Device& device,
+                                verbs::QpKind kind);
 verbs::PortWishes port_wishes(const IbConfig& config);
 
 }  // namespace belfry::transport

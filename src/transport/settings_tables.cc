@@ -17,6 +17,7 @@ namespace {
 
 const char* topic_names[] = {"qp", "cq", "send", "send-error", "cqe", "alloc", nullptr};
 const char* mtu_names[] = {"default", "256", "512", "1024", "2048", "4096", nullptr};  // as enum ibv_mtu
+const char* reach_names[] = {"route", "local_subnet", "all", "kernel", nullptr};
 
 // UCX's own refuses a space after a comma.
 ucs_config_parser_t topics_parser() {
@@ -78,7 +79,8 @@ ucs_config_field_t ib_fields[] = {
     {"SL", "auto", "Service level, or on RoCE the priority. auto is 0.", offsetof(IbConfig, service_level),
      UCS_CONFIG_TYPE_ULUNITS},
     {"TRAFFIC_CLASS", "auto",
-     "Traffic class of the GRH, or on RoCE v2 the IP header's DSCP and ECN byte. auto is 0.",
+     "Traffic class of the GRH, or on RoCE v2 the IP header's DSCP and ECN byte.\n"
+     "auto is 0, but on RoCE v2 the port's global class, or else 106.",
      offsetof(IbConfig, traffic_class), UCS_CONFIG_TYPE_ULUNITS},
     {"HOP_LIMIT", "255", "Hop limit of the GRH, or on RoCE v2 the time to live.",
      offsetof(IbConfig, hop_limit), UCS_CONFIG_TYPE_UINT},
@@ -87,6 +89,12 @@ ucs_config_field_t ib_fields[] = {
     {"PATH_MTU", "default", "Largest packet payload. The default is the port's MTU.",
      offsetof(IbConfig, path_mtu), UCS_CONFIG_TYPE_ENUM(mtu_names)},
     {"IS_GLOBAL", "n", "Send a GRH on InfiniBand too.", offsetof(IbConfig, is_global), UCS_CONFIG_TYPE_BOOL},
+    {"ROCE_REACHABILITY_MODE", "route",
+     "Which RoCE v2 addresses a port takes to be reachable: those that it has a route to (kernel means\n"
+     "the same), those of its subnet, or all.",
+     offsetof(IbConfig, reachability), UCS_CONFIG_TYPE_ENUM(reach_names)},
+    {"ROCE_LOCAL_SUBNET", "n", "y is the same as ROCE_REACHABILITY_MODE=local_subnet.",
+     offsetof(IbConfig, local_subnet), UCS_CONFIG_TYPE_BOOL},
     {},
 };
 
@@ -100,7 +108,8 @@ ucs_config_field_t reliable_fields[] = {
      offsetof(ReliableConfig, rnr_timeout), UCS_CONFIG_TYPE_TIME},
     {"RNR_RETRY_COUNT", "7", "How often it then sends again: 0 to 6, or 7 for ever.",
      offsetof(ReliableConfig, rnr_retry_count), UCS_CONFIG_TYPE_UINT},
-    {"MAX_RD_ATOMIC", "auto", "Reads and atomics in flight on a QP. auto is the device's limit.",
+    {"MAX_RD_ATOMIC", "auto",
+     "Reads and atomics in flight on a QP. auto is the device's limit, and at most 16 on DC.",
      offsetof(ReliableConfig, max_reads), UCS_CONFIG_TYPE_ULUNITS},
     {"FC_ENABLE", "y", "Hold a sender back until its receiver has taken earlier messages.",
      offsetof(ReliableConfig, flow_control), UCS_CONFIG_TYPE_BOOL},

@@ -12,12 +12,6 @@
 namespace belfry::verbs {
 namespace {
 
-// PCI device ids from ConnectX-4 to ConnectX-8 with their virtual functions, and BlueField 1 to 3.
-bool is_known_model(uint32_t part) {
-  return (part >= 0x1013 && part <= 0x101f) || part == 0x1021 || part == 0x1023 || part == 0xa2d2 ||
-         part == 0xa2d3 || part == 0xa2d6 || part == 0xa2dc;
-}
-
 template <typename Visit>
 void for_each_device(Visit visit) {
   int count = 0;
@@ -27,21 +21,6 @@ void for_each_device(Visit visit) {
       visit(list.get()[i]);
     }
   }
-}
-
-// Firmware may have DC turned off. Any other failure is left for an interface to report.
-bool refuses_dc(ibv_pd* pd) {
-  const CqHandle cq(ibv_create_cq(pd->context, 1, nullptr, nullptr, 0));
-  ibv_qp_init_attr_ex common{};
-  common.send_cq = common.recv_cq = cq.get();
-  common.cap.max_send_wr = 1;
-  common.qp_type = IBV_QPT_DRIVER;
-  common.comp_mask = IBV_QP_INIT_ATTR_PD;
-  common.pd = pd;
-  mlx5dv_qp_init_attr direct{};
-  direct.comp_mask = MLX5DV_QP_INIT_ATTR_MASK_DC;
-  direct.dc_init_attr.dc_type = MLX5DV_DCTYPE_DCI;
-  return cq && !QpHandle(mlx5dv_create_qp(pd->context, &common, &direct)) && errno == EOPNOTSUPP;
 }
 
 std::string pci_folder(ibv_context* context) { return std::string(context->device->ibdev_path) + "/device"; }
@@ -93,11 +72,12 @@ Device::Device(const std::string& name) : name_(name) {
   pci_bandwidth_ = read_pci_bandwidth(context());
 }
 
-bool Device::has_masked_atomics() const {
-  return has_atomics() && is_known_model(attributes_.vendor_part_id);
+// PCI device ids from ConnectX-4 to ConnectX-8 with their virtual functions, and BlueField 1 to 3.
+bool Device::is_known_model() const {
+  const uint32_t part = attributes_.vendor_part_id;
+  return (part >= 0x1013 && part <= 0x101f) || part == 0x1021 || part == 0x1023 || part == 0xa2d2 ||
+         part == 0xa2d3 || part == 0xa2d6 || part == 0xa2dc;
 }
-
-bool Device::has_dc() const { return is_known_model(attributes_.vendor_part_id) && !refuses_dc(pd()); }
 
 std::string Device::pci_address() const {
   std::array<char, PATH_MAX> resolved{};

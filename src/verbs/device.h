@@ -22,9 +22,10 @@ class Device {
 
   // 64-bit add and compare-swap, with replies in host byte order.
   bool has_atomics() const { return attributes_.atomic_cap != IBV_ATOMIC_NONE; }
-  // No verb tells these two, so they are claimed only for adapter models that are known to have them.
-  bool has_masked_atomics() const;
-  bool has_dc() const;  // and only if the driver then takes a DC QP
+  // No verb tells of masked atomics or of DC, so they are claimed only for models that are known to have
+  // them.
+  bool is_known_model() const;
+  bool has_masked_atomics() const { return has_atomics() && is_known_model(); }
 
   // Such as "0000:3b:00.0"; empty when sysfs does not tell.
   std::string pci_address() const;

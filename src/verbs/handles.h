@@ -1,8 +1,7 @@
-// Owners of verbs objects and file descriptors.
+// Owners of verbs objects.
 #pragma once
 
 #include <infiniband/verbs.h>
-#include <unistd.h>
 
 #include <memory>
 
@@ -34,18 +33,5 @@ using CqHandle = Owner<ibv_cq, ibv_destroy_cq>;
 using SrqHandle = Owner<ibv_srq, ibv_destroy_srq>;
 using QpHandle = Owner<ibv_qp, ibv_destroy_qp>;
 using AddressHandle = Owner<ibv_ah, ibv_destroy_ah>;
-
-class Descriptor {
- public:
-  Descriptor(int fd, const char* call) : fd_(fd) { check(fd < 0 ? -1 : 0, call); }
-  Descriptor(const Descriptor&) = delete;
-  Descriptor& operator=(const Descriptor&) = delete;
-  ~Descriptor() { close(fd_); }
-
-  int get() const { return fd_; }
-
- private:
-  int fd_;
-};
 
 }  // namespace belfry::verbs

@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <cstring>
+#include <fstream>
 #include <stdexcept>
 
 #include "mlx5/segments.h"
@@ -62,6 +63,18 @@ bool is_in_our_namespace(const Device& device, uint8_t port, const GidEntry& ent
   return AddressHandle(ibv_create_ah(device.pd(), &to_itself)) || errno != ENODEV;
 }
 
+// Stock UCX's choice, which a site's switches are set up for: the port's own if NVIDIA's driver has been
+// given one, or else DSCP 26 with ECN.
+uint8_t usual_traffic_class(const Device& device, uint8_t port, GidType type) {
+  if (type != GidType::kRoceV2) {
+    return 0;
+  }
+  std::ifstream file(fmt::format("{}/tc/{}/traffic_class", device.context()->device->ibdev_path, port));
+  std::string name;
+  unsigned value = 0;
+  return std::getline(file, name, '=') >> value && name == "Global tclass" ? value : 26 << 2 | 2;
+}
+
 double gigabits_per_lane(uint8_t speed) {
   switch (speed) {
     case 2:
@@ -116,7 +129,9 @@ Port::Port(const Device& owner, uint8_t port_number, const PortWishes& asked)
                                     is_roce() || asked.gid_index ? attributes.gid_tbl_len : 1),
                      asked.gid_index,
                      [&](const GidEntry& entry) { return is_in_our_namespace(owner, port_number, entry); })),
-      mtu(asked.mtu.value_or(attributes.active_mtu)) {
+      mtu(asked.mtu.value_or(attributes.active_mtu)),
+      traffic_class(asked.traffic_class ? *asked.traffic_class
+                                        : usual_traffic_class(owner, port_number, source.entry.type)) {
   if (mtu > attributes.active_mtu) {
     throw std::invalid_argument(fmt::format("UCX_IB_PATH_MTU={} is above the port's MTU of {}",
                                             mtu_bytes(mtu), mtu_bytes(attributes.active_mtu)));
@@ -141,7 +156,7 @@ ibv_ah_attr Port::path_to(const Destination& destination) const {
     std::memcpy(path.grh.dgid.raw, destination.gid.data(), sizeof(Gid));
     path.grh.sgid_index = source.entry.index;
     path.grh.hop_limit = wishes.hop_limit;
-    path.grh.traffic_class = wishes.traffic_class;
+    path.grh.traffic_class = traffic_class;
   }
   return path;
 }

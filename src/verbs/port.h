@@ -6,7 +6,7 @@
 
 #include "mlx5/wqe.h"
 #include "verbs/device.h"
-#include "verbs/gid.h"
+#include "verbs/routes.h"
 
 namespace belfry::verbs {
 
@@ -16,9 +16,10 @@ struct PortWishes {
   std::optional<uint16_t> pkey{};
   std::optional<ibv_mtu> mtu{};
   uint8_t service_level = 0;
-  uint8_t traffic_class = 0;
+  std::optional<uint8_t> traffic_class{};
   uint8_t hop_limit = 255;
   bool force_global = false;
+  Reach reach = Reach::kRouted;
 };
 
 struct Destination {
@@ -38,8 +39,10 @@ struct Port {
   Port(const Device& owner, uint8_t port_number, const PortWishes& asked);
 
   bool is_roce() const { return attributes.link_layer == IBV_LINK_LAYER_ETHERNET; }
-  // Whether packets carry a GRH, and WQEs the long address vector.
+  // Whether packets carry a GRH.
   bool is_global() const;
+  // No verb tells whether an adapter takes the short one, as the known models do.
+  bool needs_long_vector() const { return is_global() || !device.is_known_model(); }
   ibv_ah_attr path_to(const Destination& destination) const;
   // On RoCE this asks the kernel for the next hop's MAC address.
   mlx5::AddressVector address_vector(const Destination& destination) const;
@@ -55,6 +58,7 @@ struct Port {
   ibv_port_attr attributes;
   GidChoice source;
   ibv_mtu mtu;
+  uint8_t traffic_class;
   uint16_t pkey = 0;
   uint16_t pkey_index = 0;
 };

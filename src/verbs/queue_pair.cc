@@ -26,7 +26,7 @@ ibv_qp* create(QpKind kind, const QpSetup& setup) {
   common.recv_cq = setup.cq;
   common.srq = kind == QpKind::kDcInitiator ? nullptr : setup.srq;
   common.comp_mask = IBV_QP_INIT_ATTR_PD;
-  common.pd = setup.pd;
+  common.pd = kind == QpKind::kDcTarget ? setup.port->device.pd() : setup.pd;  // a target rings no doorbell
   common.qp_type = kind == QpKind::kRc ? IBV_QPT_RC : kind == QpKind::kUd ? IBV_QPT_UD : IBV_QPT_DRIVER;
   if (kind != QpKind::kDcTarget) {
     common.cap.max_send_wr = setup.send_blocks / kBlocksPerRequest;
@@ -96,7 +96,7 @@ void QueuePair::initialise() {
   if (kind_ == QpKind::kUd) {
     activate({}, 0);
   } else if (kind_ != QpKind::kRc) {
-    // A DC QP has no one destination. The kernel still wants a path, and on RoCE resolves it.
+    // A DC QP has no one destination. The kernel still wants a path, for its source and its limits.
     ibv_qp_attr receiving{};
     receiving.path_mtu = port.mtu;
     receiving.ah_attr = port.path_to({.lid = port.attributes.lid, .gid = port.source.entry.gid});

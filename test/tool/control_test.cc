@@ -49,9 +49,9 @@ std::optional<ListedProcess> listed(int pid, Patience patience) {
 auto fails_with(const char* text) { return ThrowsMessage<std::runtime_error>(HasSubstr(text)); }
 
 TEST(Status, CountersAreOneLineInTheirOwnOrder) {
-  EXPECT_EQ(counters_json(7, example().interfaces[0]),
+  EXPECT_EQ(counters_json(7, "node7", example().interfaces[0]),
             R"({"pid":7,"transport":"rc_belfry","device":"mlx5_0:1",)"
-            R"("counters":{"send":18446744073709551615,"read":0}})");
+            R"("counters":{"send":18446744073709551615,"read":0},"host":"node7"})");
 }
 
 TEST(Status, HostileTextStaysText) {

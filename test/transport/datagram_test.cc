@@ -1,4 +1,6 @@
 // What is particular to UD, which makes its own reliability.
+#include <csignal>
+
 #include "transport/harness/fixture.h"
 
 namespace belfry::test {
@@ -61,6 +63,52 @@ TEST_P(Datagrams, AreRetransmittedEverMoreRarely) {
   EXPECT_EQ(pair.endpoint.flush(), UCS_OK);
   settle();
   EXPECT_TRUE(counted_to(pair.receiver, 1));
+}
+
+TEST_P(Datagrams, AreSentAgainAfterAPauseOfOurOwnLongerThanTheTimeout) {
+  Child child(transport(), impatient(), [](const Channel& parent) {
+    Pair pair(parent.transport());
+    pair.warm_up();
+    const simulator::Growth lost("packets_lost");
+    simulator::fault("quiet,partition");
+    pair.endpoint.send();
+    await("a retransmission", [&] { return lost() >= 2; });
+    parent.say("stop me");
+    raise(SIGSTOP);
+    progress_for(milliseconds(20));
+    simulator::fault("clear");
+    EXPECT_EQ(pair.endpoint.flush(), UCS_OK);
+    await_messages(pair.receiver, 1);
+    EXPECT_TRUE(pair.sender.failures.empty());
+  });
+  child.hear();
+  child.stop();
+  std::this_thread::sleep_for(milliseconds(600));
+  await("the child to end", [&] {
+    child.resume();
+    return !child.running();
+  });
+  EXPECT_TRUE(succeeds(child));
+}
+
+TEST_P(Datagrams, ThatAReceiveErrorFlushesAreSentAgain) {
+  Pair pair(transport());
+  Endpoint& back = pair.back();
+  back.send();
+  ASSERT_EQ(back.flush(), UCS_OK);
+  settle();
+  simulator::fault("quiet,recv-syndrome=0x04");
+  pair.endpoint.send();
+  simulator::run();
+  const simulator::Growth flushed("flush_cqes");
+  ASSERT_EQ(back.try_send(), UCS_OK);
+  simulator::run();
+  EXPECT_GE(flushed(), 1);
+  EXPECT_EQ(back.flush(), UCS_OK);
+  await_messages(pair.sender, 2);
+  EXPECT_TRUE(counted_to(pair.sender, 2));
+  EXPECT_TRUE(pair.receiver.failures.empty());
+  EXPECT_TRUE(says(log_.take(), "Local protection error"));
 }
 
 TEST_P(Datagrams, ARetransmissionCarriesTheBytesOfTheOriginal) {

@@ -101,6 +101,7 @@ TEST_P(Fabrics, TheGidCanBeOverriddenAndShowsInATimeoutsReport) {
     EXPECT_TRUE(says(chosen, "on mlx5_0:1/RoCE "));
     EXPECT_TRUE(says(chosen, R"(from GID ::ffff:[\d.]+ \(index 3, RoCE v2\))"));
     EXPECT_TRUE(says(chosen, R"(dgid[= ]::ffff:[\d.]+)"));
+    EXPECT_TRUE(says(chosen, "traffic_class=106|tc 106"));
     const Text forced =
         path_of(parent.transport(), {{"UCX_IB_GID_INDEX", "0"}, {"UCX_IB_TRAFFIC_CLASS", "104"}});
     EXPECT_TRUE(says(forced, R"(from GID fe80:\S+ \(index 0, RoCE v1\))"));
@@ -126,6 +127,45 @@ TEST_P(Fabrics, OnlyMembersOfOnePartitionReachEachOther) {
 }
 
 BELFRY_RUN_OVER(Sim, Fabrics, kRc, kDc, kUd);
+
+class AddressVectors : public TransportTest {};
+
+TEST_P(AddressVectors, AreResolvedOnceForTheProcessesOfARoceHost) {
+  in_child(on_host("link=roce"), [](const Channel& parent) {
+    Node node(parent.transport());
+    std::deque<Node> peers;
+    for (int i = 0; i < 5; ++i) {
+      peers.emplace_back(parent.transport());
+    }
+    const simulator::Growth commands("commands");
+    std::vector<Endpoint*> endpoints;
+    for (const Node& peer : peers) {
+      endpoints.push_back(&node.endpoint(peer.card()));
+    }
+    EXPECT_EQ(commands(), 2);  // one handle is made and destroyed
+    for (size_t i = 0; i < peers.size(); ++i) {
+      endpoints[i]->send(i + 1);
+      await_messages(peers[i], i + 1);
+      EXPECT_TRUE(counted_to(peers[i], i + 1));
+    }
+  });
+}
+
+BELFRY_RUN_OVER(Sim, AddressVectors, kDc, kUd);
+
+class UnknownModel : public TransportTest {};
+
+TEST_P(UnknownModel, GetsTheLongAddressVector) {
+  const size_t with_short_vector = Node(transport()).attributes().cap.am.max_short;
+  Child child(transport(), on_host("part=4113"), [](const Channel& parent) {
+    parent.say(std::to_string(Node(parent.transport()).attributes().cap.am.max_short));
+    expect_random_traffic(parent);
+  });
+  EXPECT_EQ(std::stoul(child.hear()), with_short_vector - 32);
+  EXPECT_TRUE(succeeds(child));
+}
+
+BELFRY_RUN_OVER(Sim, UnknownModel, kUd);
 
 class Configuration : public TransportTest {};
 

@@ -89,6 +89,41 @@ TEST_P(Initiators, ACreditForASenderThatIsGoneFailsNobody) {
   EXPECT_TRUE(receiver.failures.empty());
 }
 
+TEST_P(Initiators, GrantsToSendersThatAreGoneLeaveSomeForTheUser) {
+  constexpr int kInitiators = 4;
+  Node receiver(transport(), {.settings = {{"UCX_DC_BELFRY_NUM_DCI", std::to_string(kInitiators)},
+                                           {"UCX_DC_BELFRY_TIMEOUT", "100s"}}});
+  Node survivor(transport());
+  receiver.paused = true;
+  for (int i = 0; i < 2 * kInitiators; ++i) {
+    Node sender(transport(), {.settings = {{"UCX_DC_BELFRY_FC_WND_SIZE", "4"}}});
+    sender.connect(receiver).use_up_credits();
+  }
+  const simulator::Growth grants("send");
+  receiver.paused = false;
+  settle();
+  EXPECT_EQ(grants(), kInitiators / 2);
+  receiver.connect(survivor).send(2000);
+  await_messages(survivor, 2000);
+  EXPECT_TRUE(counted_to(survivor, 2000));
+  EXPECT_TRUE(receiver.failures.empty());
+}
+
+TEST_P(Initiators, AStarvedSenderIsOwedOneGrantHoweverOftenItAsked) {
+  Pair pair(transport(), {.settings = {{"UCX_DC_BELFRY_FC_WND_SIZE", "4"}}});
+  pair.receiver.paused = true;
+  pair.endpoint.use_up_credits();
+  const simulator::Growth repeats("receives");
+  await("two more requests", [&] { return repeats() >= 2; });
+  const simulator::Growth grants("send");
+  pair.receiver.paused = false;
+  settle();
+  EXPECT_EQ(grants(), 1);
+  pair.endpoint.send(100);
+  await_messages(pair.receiver, pair.endpoint.sent());
+  EXPECT_TRUE(counted_to(pair.receiver, pair.endpoint.sent()));
+}
+
 BELFRY_RUN_OVER(Sim, Initiators, kDc);
 
 }  // namespace

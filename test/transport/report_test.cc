@@ -171,6 +171,12 @@ TEST_P(Reports, AKilledPeerIsNamedAndTheOtherCarriesOn) {
   EXPECT_FALSE(says(report, "rank 13"));
 }
 
+// srun gives one to every task.
+TEST_P(Reports, AreNotFatalToAProgramThatHasARankButNoMpi) {
+  Child child(transport(), {{"PMIX_RANK", "3"}}, fail_a_send);
+  EXPECT_TRUE(succeeds(child));
+}
+
 TEST_P(Reports, TotalLossIsFoundInTheTimeThatTheSettingsGive) {
   // Four tries of 4.096 us * 2^14 each, which an adapter may stretch fourfold.
   const auto expected = milliseconds(268);

@@ -216,11 +216,11 @@ TEST_P(Scale, TenThousandEndpointsStayWithinThePublishedBytesAndAFlatCost) {
   });
 }
 
-TEST_P(Scale, ListingDevicesCreatesNothingAndPinsNothing) {
+TEST_P(Scale, ListingDevicesRegistersNothingAndTriesOneDcTarget) {
   const simulator::Growth commands("commands");
   const simulator::Growth registrations("registrations");
   const simulator::Growth fired("faults_fired");
-  simulator::fault("quiet,command=create_srq; quiet,command=create_qp,after=2");
+  simulator::fault("quiet,command=create_srq,after=1; quiet,command=create_qp,after=1");
   EXPECT_EQ(Domain::devices(transport()).size(), 1);
   EXPECT_LE(commands(), 30);
   EXPECT_EQ(registrations() + fired(), 0);
@@ -233,6 +233,13 @@ class WithoutDc : public TransportTest {};
 TEST_P(WithoutDc, TheOtherTransportsAreStillOffered) {
   simulator::fault("quiet,command=create_qp,errno=EOPNOTSUPP,count=all");
   EXPECT_EQ(Domain::devices(transport()).size(), transport() == kDc ? 0 : 1);
+}
+
+TEST_P(WithoutDc, AlsoWhenOnlyTheFirmwareRefusesATarget) {
+  const simulator::Growth fired("faults_fired");
+  simulator::fault("quiet,command=modify_qp,errno=EINVAL,after=1");
+  EXPECT_EQ(Domain::devices(transport()).size(), transport() == kDc ? 0 : 1);
+  EXPECT_EQ(fired(), 1);
 }
 
 BELFRY_RUN_OVER(Sim, WithoutDc, kRc, kDc, kUd);

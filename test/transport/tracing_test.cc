@@ -80,6 +80,26 @@ TEST_P(Tracing, ShowsEveryWqeAndCqeAndChangesNoData) {
   EXPECT_EQ(trace.count("CQE [A-Z_]+ QP "), cqes());
 }
 
+// Only forms that libmlx5, the kernel or UCX also post.
+TEST_P(Tracing, ShowsNoEmptySegmentAndOnlyKnownNops) {
+  Log::set_level(UCS_LOG_LEVEL_TRACE_DATA);
+  for (const char* is_global : {"n", "y"}) {
+    Pair pair(transport(), {.settings = {{"UCX_IB_IS_GLOBAL", is_global}}});
+    for (const Kind kind : transfers_of(pair.sender.attributes())) {
+      const size_t length = limits_of(pair.sender.attributes(), kind).shortest;
+      for (int i = 0; i < 3; ++i) {  // the first takes the careful path
+        pair.endpoint.post({.kind = kind, .length = length});
+      }
+      ASSERT_TRUE(delivers(pair, {.kind = kind, .length = length})) << describe({kind});
+      pair.receiver.inbox.clear();
+    }
+  }
+  const Text trace = log_.take();
+  EXPECT_FALSE(trace.has(R"(wqe\[\d+\]: .* len 0\b)"));
+  EXPECT_EQ(trace.count(R"(: NOP \S+ \[rqpn 0x)"), transport() == kDc ? trace.count(": NOP ") : 0);
+  EXPECT_TRUE(says(trace, transport() == kUd ? ": NOP s--" : ": NOP sf-"));
+}
+
 TEST_P(Tracing, AddsTheUsersOwnDecoding) {
   Log::set_level(UCS_LOG_LEVEL_TRACE_DATA);
   Pair pair(transport());

@@ -1,6 +1,7 @@
 #include "tool/probe/loopback.h"
 
 #include <ucs/async/async_fwd.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <chrono>

@@ -31,6 +31,12 @@ void Interface::require_reachable(const ucx::RemoteAddresses& remote, bool same_
     owner = read_queue_address(queue, static_cast<uint8_t>(profile.kind)).owner;
   }
   std::optional<std::string> reason = obstacle(device_address, device);
+  if (!reason && !routes.lead_to(device.gid)) {
+    reason = fmt::format("{} has no {} {}; see UCX_IB_GID_INDEX and UCX_IB_ROCE_REACHABILITY_MODE",
+                         verbs::to_string(device_address.gid),
+                         port.wishes.reach == verbs::Reach::kSubnet ? "subnet in common with" : "route to",
+                         verbs::to_string(device.gid));
+  }
   if (!reason && profile.kind == verbs::QpKind::kDcTarget && device.mtu != port.mtu) {
     reason =
         fmt::format("DC needs one MTU, but it is {} here and {} there; set UCX_IB_PATH_MTU to the smaller",

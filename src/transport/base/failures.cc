@@ -74,7 +74,10 @@ void Interface::fail_receive(mlx5::Cqe cqe) {
   freeze_if_wanted(*this);
   Failure failure(diag::Cause::of(cqe), cqe);
   failure.receive_wqe = as_it_was;
-  const SendQueue* queue = tx.find(cqe.qpn());
+  SendQueue* queue = tx.find(cqe.qpn());
+  if (queue != nullptr) {
+    queue->has_failed_receive = true;
+  }
   if (queue != nullptr && queue->owner != nullptr && !queue->owner->has_failed()) {
     fail(*queue->owner, failure);
   } else {

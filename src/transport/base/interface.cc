@@ -78,6 +78,15 @@ unsigned send_blocks(const IbConfig& config) {
   return std::bit_ceil(std::max(config.send_queue_length, kShortestSendQueue));
 }
 
+// The forms that are known to work: the kernel's on UD, and UCX's on RC and DC.
+Transmitter::Nop nop_for(QpKind kind, size_t body_offset) {
+  if (kind == QpKind::kUd) {
+    return {.flags = mlx5::kSignalled, .segments = 1};
+  }
+  return {.flags = mlx5::kSignalled | mlx5::kFence,
+          .segments = static_cast<uint8_t>(body_offset / mlx5::kSegmentSize)};
+}
+
 // A Q_Key with its top bit set is privileged.
 uint32_t new_access_key() { return std::random_device()() >> 1; }
 
@@ -94,7 +103,7 @@ Interface::Interface(const ucx::Opening& opening, const IbConfig& config, const 
       identity(Identity::of_this_process()),
       device_address(DeviceAddress::of(port)),
       body_offset(mlx5::kSegmentSize + (profile.kind == QpKind::kRc ? 0
-                                        : port.is_global()          ? sizeof(mlx5::AddressVector)
+                                        : port.needs_long_vector()  ? sizeof(mlx5::AddressVector)
                                                                     : sizeof(mlx5::ShortAddressVector))),
       needs_lock(profile.is_async || worker->thread_mode == UCS_THREAD_MODE_MULTI),
       lock(worker->async),
@@ -119,7 +128,8 @@ Interface::Interface(const ucx::Opening& opening, const IbConfig& config, const 
                .first_count = 63}),
       tx({.credits = cq.ring.entries() - 1 - config.receive_queue_length,  // verbs promise one entry fewer
           .moderation = std::min(config.moderation, send_blocks(config) / 2),
-          .threads_vary = worker->thread_mode != UCS_THREAD_MODE_SINGLE},
+          .threads_vary = worker->thread_mode != UCS_THREAD_MODE_SINGLE,
+          .nop = nop_for(profile.kind, body_offset)},
          agenda, counters),
       doorbell_domain_(domain.device()),
       qp_setup_{.port = &port,

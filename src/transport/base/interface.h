@@ -126,6 +126,7 @@ class Interface : public ucx::Interface {
   Domain& domain;
   const Profile profile;
   const verbs::Port port;
+  const verbs::Routes routes{port.source.entry, port.wishes.reach};
   const Identity identity;
   const DeviceAddress device_address;
   const size_t body_offset;  // of a WQE: past the control segment and the address vector

@@ -5,7 +5,7 @@
 #include <mutex>
 #include <vector>
 
-#include "verbs/handles.h"
+#include "verbs/descriptor.h"
 
 namespace belfry::transport {
 

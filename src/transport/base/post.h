@@ -95,6 +95,7 @@ struct DirectLane {
   Endpoint& ep;
 
   [[gnu::always_inline]] Interface& interface() const { return Interface::of(ep.iface); }
+  [[gnu::always_inline]] DirectLane<kVectorSize, 0> of_any_size() const { return {ep}; }
   [[gnu::always_inline]] Slot slot() const { return {interface(), ep, *ep.queue, ep.queue->cursor}; }
 
   template <typename Op>
@@ -112,6 +113,7 @@ struct StagedLane {
   StagedWqe& wqe;
 
   Interface& interface() const { return owner; }
+  const StagedLane& of_any_size() const { return *this; }
   const StagedLane& slot() const { return *this; }
   std::byte* body() const { return wqe.bytes.data() + owner.body_offset; }
 

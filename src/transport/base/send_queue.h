@@ -83,10 +83,11 @@ struct SendQueue : Hook<InUse>, Hook<Unrung>, Hook<Retired> {
   uint8_t next_flags = 0;       // for the next WQE, which must take the careful path
   bool flushes_singly = false;  // the last flush was for one WQE
   bool is_cramped = false;      // only the ring's free space keeps `limit` from being further on
-  bool is_stopped = false;      // the QP is, or is about to be, in the error state
+  bool is_stopped = false;      // the QP sends no more, and is or will be in the error state
   bool is_broken = false;       // and that has been dealt with, so its CQEs only free the ring
   bool last_wqe_reached = false;
-  std::optional<uint8_t> event;  // the async event that stopped it
+  bool has_failed_receive = false;  // which may be what flushes its sends
+  std::optional<uint8_t> event;     // the async event that stopped it
   std::optional<verbs::QueuePair> qp;
 };
 

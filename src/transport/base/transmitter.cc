@@ -17,7 +17,11 @@ Transmitter::Transmitter(const Options& options, Agenda& agenda, Counters& count
 void Transmitter::add(SendQueue& queue) {
   if (!doorbell_.is_mapped()) {
     doorbell_ = queue.qp->doorbell();
+    register_ = doorbell_;
     set_tracer(tracer_);
+  } else if (queue.qp->doorbell() != register_) {
+    throw std::runtime_error(
+        "the driver has no thread domains, and gave our QPs different doorbell registers");
   }
   const uint32_t qpn = queue.ring.qpn();
   auto& leaf = by_number_[qpn >> kLeafBits];
@@ -120,7 +124,13 @@ void Transmitter::refund(SendQueue& queue) {
     ++queue.trailing_control;
   }
   StagedWqe nop;
-  emit(queue, {.flags = mlx5::kSignalled}, nop);
+  const size_t segments = options_.nop.segments;
+  [[assume(segments >= 1 && segments <= mlx5::kSegmentsPerBlock)]];
+  if (segments > 1) {
+    // The address vector is that of a WQE before it. All that are in flight together have the same.
+    std::memcpy(nop.bytes.data(), queue.ring.block(queue.signalled), mlx5::kBlockSize);
+  }
+  emit(queue, {.flags = options_.nop.flags, .segments = segments}, nop);
 }
 
 void Transmitter::put_to_rest(SendQueue& queue) {
@@ -149,7 +159,7 @@ void Transmitter::restart(SendQueue& queue) {
   queue.completed = queue.signalled = queue.paid_until = queue.trailing_control = 0;
   queue.next_flags = 0;
   queue.ring.signal_each(false);
-  queue.is_stopped = queue.is_broken = false;
+  queue.is_stopped = queue.is_broken = queue.last_wqe_reached = queue.has_failed_receive = false;
   queue.event.reset();
 }
 

@@ -30,10 +30,16 @@ class Tracer;
 
 class Transmitter {
  public:
+  struct Nop {
+    uint8_t flags;
+    uint8_t segments;  // of one block at most
+  };
+
   struct Options {
     unsigned credits;     // CQ entries for sends
     unsigned moderation;  // blocks between completions
     bool threads_vary;    // whether posts may come from different threads
+    Nop nop;
   };
 
   Transmitter(const Options& options, Agenda& agenda, Counters& counters);
@@ -123,7 +129,7 @@ class Transmitter {
   // After the QP has been through RESET.
   void restart(SendQueue& queue);
 
-  // Visits the queues that have work in flight.
+  // Visits the queues that have work in flight, and takes back the credits of the others.
   template <typename Visit>
   void for_each_busy(Visit visit) {
     in_use_.for_each([&](SendQueue& queue) { queue.is_idle() ? put_to_rest(queue) : visit(queue); });
@@ -204,6 +210,7 @@ class Transmitter {
   Detour detour_at_rest_ = nullptr;
   void (*ring_newest_)(Transmitter&, SendQueue&) = nullptr;
   Options options_;
+  mlx5::Doorbell register_;  // as it was before the first ring
   Agenda& agenda_;
   Counters& counters_;
   const Tracer* tracer_ = nullptr;

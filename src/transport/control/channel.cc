@@ -8,15 +8,9 @@
 
 namespace belfry::control {
 
-Descriptor::~Descriptor() {
-  if (fd_ >= 0) {
-    close(fd_);
-  }
-}
-
-std::string Descriptor::content() const {
-  std::string bytes(std::max<off_t>(lseek(fd_, 0, SEEK_END), 0), '\0');
-  bytes.resize(std::max<ssize_t>(pread(fd_, bytes.data(), bytes.size(), 0), 0));
+std::string content_of(const Descriptor& file) {
+  std::string bytes(std::max<off_t>(lseek(file.get(), 0, SEEK_END), 0), '\0');
+  bytes.resize(std::max<ssize_t>(pread(file.get(), bytes.data(), bytes.size(), 0), 0));
   return bytes;
 }
 

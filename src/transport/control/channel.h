@@ -11,7 +11,8 @@
 #include <optional>
 #include <string>
 #include <string_view>
-#include <utility>
+
+#include "verbs/descriptor.h"
 
 namespace belfry::control {
 
@@ -25,25 +26,10 @@ inline constexpr std::string_view kLogRequest = "log ";         // and the level
 
 inline constexpr size_t kMaxText = 1024;
 
-class Descriptor {
- public:
-  explicit Descriptor(int fd = -1) : fd_(fd) {}
-  Descriptor(Descriptor&& other) noexcept : fd_(std::exchange(other.fd_, -1)) {}
-  Descriptor& operator=(Descriptor other) noexcept {
-    std::swap(fd_, other.fd_);
-    return *this;
-  }
-  ~Descriptor();
+using verbs::Descriptor;
 
-  int get() const { return fd_; }
-  explicit operator bool() const { return fd_ >= 0; }
-
-  // All of a memory file; empty for anything else.
-  std::string content() const;
-
- private:
-  int fd_;
-};
+// All of a memory file; empty for anything else.
+std::string content_of(const Descriptor& file);
 
 struct Address {
   sockaddr_un name{.sun_family = AF_UNIX, .sun_path = {}};

@@ -113,7 +113,7 @@ void summarise(std::span<const Listener> listeners, Patience patience,
   for (size_t i = 0; i < listeners.size(); ++i) {
     const int pid = listeners[i].pid;
     if (const std::optional<Datagram> reply = exchanges[i].reply(deadline)) {
-      processes.push_back({pid, parse_status(reply->attachment.content())});
+      processes.push_back({pid, parse_status(content_of(reply->attachment))});
     } else if (owner_of(pid) == getuid()) {
       processes.push_back({pid, std::nullopt});
     }
@@ -133,7 +133,8 @@ std::vector<ListedProcess> list_processes(Patience patience) {
 }
 
 ProcessStatus query_status(int pid, Patience patience) {
-  std::optional<ProcessStatus> status = parse_status(ask(pid, kStatusRequest, patience).attachment.content());
+  std::optional<ProcessStatus> status =
+      parse_status(content_of(ask(pid, kStatusRequest, patience).attachment));
   if (!status) {
     throw std::runtime_error("cannot read the answer of process " + std::to_string(pid) +
                              ": is it another version of Belfry?");

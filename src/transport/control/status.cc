@@ -55,11 +55,12 @@ static void from_json(const Json& json, InterfaceStatus& interface) {
   json.at("peers").get_to(interface.peers);
 }
 
-std::string counters_json(int pid, const InterfaceStatus& interface) {
+std::string counters_json(int pid, std::string_view host, const InterfaceStatus& interface) {
   return one_line({{"pid", pid},
                    {"transport", interface.transport},
                    {"device", interface.device},
-                   {"counters", as_object(interface.counters)}});
+                   {"counters", as_object(interface.counters)},
+                   {"host", host}});
 }
 
 std::string status_json(const ProcessStatus& status) {

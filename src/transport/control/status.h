@@ -47,8 +47,8 @@ struct ProcessStatus {
   bool operator==(const ProcessStatus&) const = default;
 };
 
-// {"pid":..,"transport":..,"device":..,"counters":{..}}, without a line end.
-std::string counters_json(int pid, const InterfaceStatus& interface);
+// {"pid":..,"transport":..,"device":..,"counters":{..},"host":..}, without a line end.
+std::string counters_json(int pid, std::string_view host, const InterfaceStatus& interface);
 
 // One line of ASCII. Bytes that are not UTF-8 become U+FFFD.
 std::string status_json(const ProcessStatus& status);

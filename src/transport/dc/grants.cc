@@ -38,13 +38,14 @@ void DcInterface::on_control(const mlx5::Cqe& cqe) {
   } else if (length == sizeof(GrantRequest) && !is_dead()) {
     const auto request = mlx5::load<GrantRequest>(data);
     const auto owe = [&] {
-      owed_grants_.push_back({.peer = find_peer(request.sender), .endpoint = request.endpoint});
-      granter_.owes_control = true;
-      if (!granter_.is_linked()) {
-        schedule(granter_);
+      const OwedGrant grant{.peer = find_peer(request.sender), .endpoint = request.endpoint};
+      if (!askers_.contains(grant.asker())) {
+        owed_grants_.push_back(grant);
+        askers_.insert(grant.asker());
       }
     };
     ucx::guarded("cannot answer a DC peer", owe, UCS_LOG_LEVEL_DIAG);
+    schedule_grants();
   }
 }
 
@@ -55,15 +56,36 @@ void DcInterface::send_owed(Endpoint& ep) {
   }
 }
 
+// A grant to a peer that is gone holds its initiator through every retry, so half are kept for the user.
+bool DcInterface::may_grant() const {
+  if (owed_grants_.empty()) {
+    return false;
+  }
+  const size_t taken = std::ranges::count_if(initiators_, [](const Initiator& initiator) {
+    return initiator.carries_grant && (!initiator.is_idle() || initiator.is_stopped);
+  });
+  return taken < (max_initiators_ + 1) / 2;
+}
+
+void DcInterface::schedule_grants() {
+  if (!granter_.is_linked() && may_grant()) {
+    granter_.owes_control = true;
+    schedule(granter_);
+  }
+  wants_housekeeping_ |= !owed_grants_.empty();
+}
+
 void DcInterface::send_grants() {
-  while (!owed_grants_.empty() && has_queue(granter_)) {
+  while (may_grant() && claim_queue(granter_)) {
     granter_.peer = owed_grants_.front().peer;
     StagedWqe wqe;
     mlx5::Control control = control_message(wqe.bytes.data() + body_offset, header::of(header::Kind::kGrant),
                                             owed_grants_.front().endpoint);
     control.flags = mlx5::kSignalled;
     post(granter_, control, wqe, counters.control);
+    askers_.erase(owed_grants_.front().asker());
     owed_grants_.pop_front();
+    static_cast<Initiator&>(*granter_.queue).carries_grant = true;
     // With no owner, its failure concerns nobody; and no flush waits for it.
     granter_.queue->trailing_control = granter_.queue->outstanding();
     take_back(*granter_.queue);
@@ -71,7 +93,7 @@ void DcInterface::send_grants() {
   if (granter_.queue != &no_queue_) {
     take_back(*granter_.queue);
   }
-  granter_.owes_control = !owed_grants_.empty();
+  granter_.owes_control = may_grant();
 }
 
 }  // namespace belfry::transport::dc

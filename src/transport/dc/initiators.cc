@@ -5,7 +5,7 @@
 namespace belfry::transport::dc {
 namespace {
 
-// How many WQEs an endpoint may post on one loan while others wait.
+// How often an endpoint may ask to post on one loan while others wait.
 constexpr unsigned kTurns = 32;
 // After an initiator has changed hands, every WQE is signalled for this many careful posts, so that the next
 // is idle soon.
@@ -80,6 +80,7 @@ void DcInterface::lend(Initiator& initiator, Endpoint& ep) {
   take_back(initiator);
   initiator.owner = &ep;
   initiator.turns = 0;
+  initiator.carries_grant = false;
   initiator.next_flags = 0;
   initiator.flushes_singly = false;
   ep.queue = &initiator;
@@ -97,7 +98,7 @@ void DcInterface::lend(Initiator& initiator, Endpoint& ep) {
   return initiator != nullptr;
 }
 
-bool DcInterface::has_queue(Endpoint& ep) {
+bool DcInterface::claim_queue(Endpoint& ep) {
   if (ep.queue == &no_queue_) {
     Initiator* initiator = waiters_.empty() ? find_initiator() : nullptr;
     if (initiator == nullptr) {

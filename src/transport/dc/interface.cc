@@ -18,8 +18,8 @@ DcInterface::DcInterface(const ucx::Opening& opening)
   no_queue_.is_broken = true;
   own_address_ = address_of(target_);
   add_initiator();
-  port.is_global() ? reliable::install_posts<sizeof(mlx5::AddressVector)>(*this, operations())
-                   : reliable::install_posts<sizeof(mlx5::ShortAddressVector)>(*this, operations());
+  port.needs_long_vector() ? reliable::install_posts<sizeof(mlx5::AddressVector)>(*this, operations())
+                           : reliable::install_posts<sizeof(mlx5::ShortAddressVector)>(*this, operations());
 }
 
 DcInterface::~DcInterface() { destroy_all_endpoints(); }
@@ -62,6 +62,7 @@ unsigned DcInterface::housekeep() {
       has_stopped_queue_ |= initiator.is_stopped;
     }
   }
+  schedule_grants();
   serve_waiters();
   wants_housekeeping_ |= has_stopped_queue_ || !waiters_.empty();
   return 0;

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <deque>
+#include <set>
 
 #include "transport/reliable/interface.h"
 
@@ -22,7 +23,8 @@ class DcInterface final : public reliable::ReliableInterface {
     using SendQueue::SendQueue;
 
     Initiator* next = this;  // they form a ring
-    unsigned turns = 0;      // careful posts since its owner got it
+    unsigned turns = 0;      // times that its owner has asked to post, since it got it
+    bool carries_grant = false;
   };
 
   // A target does not know its senders, so a request says where the grant is to go.
@@ -34,6 +36,8 @@ class DcInterface final : public reliable::ReliableInterface {
   struct OwedGrant {
     PeerRef peer;
     mlx5::Be32 endpoint;
+
+    std::pair<const Peer*, uint32_t> asker() const { return {peer.get(), endpoint.raw()}; }
   };
 
   Endpoint& create_endpoint(const uct_ep_params_t& params) override;
@@ -43,7 +47,7 @@ class DcInterface final : public reliable::ReliableInterface {
 
   // initiators.cc
   bool reopen(Endpoint& ep) override;
-  bool has_queue(Endpoint& ep) override;
+  bool claim_queue(Endpoint& ep) override;
   void wait(Endpoint& ep) override;
   Initiator* find_initiator();
   Initiator* add_or_squeeze();
@@ -58,6 +62,8 @@ class DcInterface final : public reliable::ReliableInterface {
   void on_control(const mlx5::Cqe& cqe) override;
   void send_owed(Endpoint& ep) override;
   void post_request(Endpoint& ep, uint8_t flags);
+  bool may_grant() const;
+  void schedule_grants();
   void send_grants();
 
   size_t max_initiators_;
@@ -70,6 +76,7 @@ class DcInterface final : public reliable::ReliableInterface {
   List<Endpoint, Scheduled> waiters_;
   Endpoint granter_{handle(), no_queue_};  // leads to each of those peers in turn
   std::deque<OwedGrant> owed_grants_;
+  std::set<std::pair<const Peer*, uint32_t>> askers_;  // of those grants; a starved one asks again and again
 };
 
 }  // namespace belfry::transport::dc

@@ -36,18 +36,16 @@ std::optional<diag::KeyFacts> KeyLedger::facts(const verbs::Device& device, uint
                                                uint64_t moment) const {
   const std::scoped_lock lock(mutex_);
   const uint64_t name = name_of(device, key);
-  if (const auto found = live_.find(name); found != live_.end()) {
-    return found->second;
-  }
-  for (uint64_t n = removals_; n > removals_ - removed_.size(); --n) {
-    const Removed& entry = removed_[(n - 1) % kRemembered];
-    if (entry.name == name) {
-      diag::KeyFacts facts = entry.facts;
-      facts.state = n <= moment ? diag::KeyState::kDeregistered : diag::KeyState::kLive;
-      return facts;
+  // A key comes back with later regions. The first to end after the moment is the one that had it then.
+  const auto live = live_.find(name);
+  std::optional<diag::KeyFacts> found = live != live_.end() ? std::optional(live->second) : std::nullopt;
+  for (uint64_t n = removals_; n > removals_ - removed_.size() && (n > moment || !found); --n) {
+    if (const Removed& entry = removed_[(n - 1) % kRemembered]; entry.name == name) {
+      found = entry.facts;
+      found->state = n <= moment ? diag::KeyState::kDeregistered : diag::KeyState::kLive;
     }
   }
-  return removals_ <= kRemembered ? std::optional(diag::KeyFacts{}) : std::nullopt;
+  return !found && removals_ <= kRemembered ? std::optional(diag::KeyFacts{}) : found;
 }
 
 }  // namespace belfry::transport

@@ -15,6 +15,11 @@ Registration::Registration(const verbs::Device& device, void* address, size_t le
   KeyLedger::instance().add(device, *region_, access);
 }
 
-Registration::~Registration() { KeyLedger::instance().remove(device_, region_->lkey); }
+verbs::MemoryRegion Registration::surrender() noexcept {
+  if (region_) {
+    KeyLedger::instance().remove(device_, region_->lkey);
+  }
+  return std::move(region_);
+}
 
 }  // namespace belfry::transport

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <atomic>
+
 #include "mlx5/big_endian.h"
 #include "verbs/device.h"
 
@@ -11,11 +13,15 @@ class Registration {
   Registration(const verbs::Device& device, void* address, size_t length, unsigned access);
   Registration(const Registration&) = delete;
   Registration& operator=(const Registration&) = delete;
-  ~Registration();
+  ~Registration() { surrender(); }
 
   const ibv_mr& region() const { return *region_; }
   unsigned access() const { return access_; }
   mlx5::Be32 lkey() const { return mlx5::Be32(region_->lkey); }
+  // Ends it, all but the region itself.
+  verbs::MemoryRegion surrender() noexcept;
+
+  std::atomic<bool> is_revoked = false;  // a peer may still try its key
 
  private:
   const verbs::Device& device_;

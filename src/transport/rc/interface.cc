@@ -136,7 +136,7 @@ void RcInterface::on_control(const mlx5::Cqe& cqe) {
 // The peer may close right after its last message, and never take the grant. So no flush waits for one.
 void RcInterface::send_owed(Endpoint& ep) {
   SendQueue& queue = *ep.queue;
-  if (ep.owes_control && ep.peer && has_queue(ep)) {
+  if (ep.owes_control && ep.peer && claim_queue(ep)) {
     ep.owes_control = false;
     const uint16_t earlier_control = queue.ring.producer() - queue.end_of_user_work();
     if (earlier_control == 0) {

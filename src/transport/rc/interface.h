@@ -31,7 +31,7 @@ class RcInterface final : public reliable::ReliableInterface {
   void on_send_error(SendQueue& queue, Failure& failure) override;
   void on_last_wqe(SendQueue& queue) override;
 
-  bool has_queue(Endpoint& ep) override { return tx.has_room(*ep.queue); }
+  bool claim_queue(Endpoint& ep) override { return tx.has_room(*ep.queue); }
   void request_grant(Endpoint& ep, mlx5::Control& message) override;
   void on_control(const mlx5::Cqe& cqe) override;
   void send_owed(Endpoint& ep) override;

@@ -50,7 +50,7 @@ ReliableInterface::ReliableInterface(const ucx::Opening& opening, const Reliable
                 {.kind = kind,
                  .endpoint_size = sizeof(Endpoint),
                  .first_receives = config.window + kSpareReceives,
-                 .retry = retry_policy(config, Domain::of(opening.md).device())}),
+                 .retry = retry_policy(config, Domain::of(opening.md).device(), kind)}),
       has_flow_control_(config.flow_control != 0),
       round_(has_flow_control_ ? config.window / 2 : UINT16_MAX) {
   add_memory_limits(limits, kMaxWqeSize - body_offset, port);
@@ -122,7 +122,7 @@ bool ReliableInterface::has_resources(Endpoint& ep, Traffic traffic) {
     watch_starvation();
     return false;
   }
-  return has_queue(ep);
+  return claim_queue(ep);
 }
 
 [[gnu::flatten]] void ReliableInterface::send(Endpoint& ep, mlx5::Control control, StagedWqe& wqe) {
@@ -191,7 +191,7 @@ void ReliableInterface::on_mail() {
   for_each_endpoint([&](Endpoint& ep) {
     if (ep.quota == 0 && ep.awaits_grant && !ep.has_failed()) {
       any_starved_ = true;
-      if (ep.was_starved && !ep.queue->has_cqe_coming() && has_queue(ep)) {
+      if (ep.was_starved && !ep.queue->has_cqe_coming() && claim_queue(ep)) {
         probe_starved(ep);
       }
       ep.was_starved = true;
@@ -214,7 +214,7 @@ ucs_status_t ReliableInterface::check(Endpoint& ep, uct_completion_t* completion
   if (completion == nullptr && ep.queue->has_cqe_coming() && ep.queue->trailing_control == 0) {
     return UCS_OK;  // what is in flight will tell
   }
-  if (records.reserve(1) && has_queue(ep)) {
+  if (records.reserve(1) && claim_queue(ep)) {
     post_probe(ep, completion);
     return completion != nullptr ? UCS_INPROGRESS : UCS_OK;
   }
@@ -227,7 +227,7 @@ ucs_status_t ReliableInterface::check(Endpoint& ep, uct_completion_t* completion
 }
 
 void ReliableInterface::send_owed(Endpoint& ep) {
-  if (ep.owes_probe && has_queue(ep)) {
+  if (ep.owes_probe && claim_queue(ep)) {
     ep.owes_probe = false;
     post_probe(ep, nullptr);
   }

@@ -23,8 +23,8 @@ class ReliableInterface : public Interface {
  protected:
   ReliableInterface(const ucx::Opening& opening, const ReliableConfig& config, verbs::QpKind kind);
 
-  // Whether `ep` has a queue with room, or can be given one.
-  virtual bool has_queue(Endpoint& ep) = 0;
+  // Whether `ep` has a queue with room. DC lends it one if it can, and counts this as a turn.
+  virtual bool claim_queue(Endpoint& ep) = 0;
   // Asks for a grant, before or within `message`.
   virtual void request_grant(Endpoint& ep, mlx5::Control& message) = 0;
   // A message with more in its header than an id.
@@ -50,7 +50,7 @@ class ReliableInterface : public Interface {
 
   Endpoint& add_endpoint(SendQueue& queue, PeerRef peer);
   void on_grant(Endpoint& ep);
-  // Needs has_queue(). control.segments counts the body.
+  // Needs claim_queue(). control.segments counts the body.
   void post(Endpoint& ep, mlx5::Control control, StagedWqe& wqe, uint64_t& counter);
   void post_probe(Endpoint& ep, uct_completion_t* completion);
 

@@ -18,14 +18,25 @@ namespace belfry::transport::reliable {
   return slot.send(control, UCS_INPROGRESS, {.record = &record});
 }
 
-// Fills one segment whatever the length. False if it is too long.
-[[gnu::always_inline]] inline bool write_packed(std::byte* at, const Packed& packed, const Limits& limits) {
-  if (packed.length - 1 < limits.am_buffer) [[likely]] {
-    write_payload_segment(at, *packed.buffer, packed.length);
-    return true;
+template <typename Lane>
+[[gnu::cold, gnu::noinline]] ssize_t send_empty(Lane lane, Operation& buffer, mlx5::Opcode opcode,
+                                                size_t segments, uint64_t immediate) {
+  lane.interface().buffers.put(buffer);
+  return lane.slot().send({.opcode = opcode, .segments = segments, .immediate = immediate}, ssize_t{0});
+}
+
+// Sends a packed buffer by a data segment at `offset`, which ends the body. An empty one gets no segment.
+[[gnu::always_inline]] inline ssize_t send_packed(const auto& lane, const Packed& packed, size_t offset,
+                                                  mlx5::Control control) {
+  if (packed.length - 1 < lane.interface().limits.am_buffer) [[likely]] {
+    const auto& slot = lane.slot();
+    write_payload_segment(slot.body() + offset, *packed.buffer, packed.length);
+    ++control.segments;
+    return slot.send(control, static_cast<ssize_t>(packed.length), {.buffer = packed.buffer});
   }
-  mlx5::start_inline(at, 0);
-  return packed.length == 0;
+  return packed.length == 0 ? send_empty(lane.of_any_size(), *packed.buffer, control.opcode, control.segments,
+                                         control.immediate)
+                            : Packed::refuse_length(lane.interface(), *packed.buffer, packed.length);
 }
 
 constexpr mlx5::Control message(size_t word, size_t segments) {
@@ -39,6 +50,9 @@ struct AmInline : Arguments {
   static constexpr size_t kOverhead = mlx5::kInlineHeaderSize + Arguments::kFixedBytes;
 
   size_t bytes() const { return kOverhead + this->inline_bytes(); }
+  [[gnu::always_inline]] bool is_usual(const Limits& limits) const {
+    return Arguments::is_usual(limits) && this->length() != 0;
+  }
   static bool has_record(Interface& /*interface*/) { return true; }
 
   template <typename Lane>
@@ -46,7 +60,7 @@ struct AmInline : Arguments {
     const auto& slot = lane.slot();
     const size_t length = this->length();
     this->template copy_to<Lane::kRoom - mlx5::kInlineHeaderSize>(mlx5::start_inline(slot.body(), length));
-    return slot.send(message(this->id, mlx5::inline_segments(length)), UCS_OK);
+    return slot.send(message(this->id, mlx5::inline_segments_if_any(length)), UCS_OK);
   }
 };
 
@@ -57,11 +71,7 @@ struct AmBcopy : BcopyArguments {
 
   [[gnu::always_inline]] ssize_t run(const auto& lane) const {
     const Packed packed(lane.interface(), pack, argument);
-    const auto& slot = lane.slot();
-    if (!write_packed(slot.body(), packed, lane.interface().limits)) [[unlikely]] {
-      return Packed::refuse_length(lane.interface(), *packed.buffer, packed.length);
-    }
-    return slot.send(message(id, 1), static_cast<ssize_t>(packed.length), {.buffer = packed.buffer});
+    return send_packed(lane, packed, 0, message(id, 0));
   }
 };
 
@@ -69,7 +79,7 @@ struct AmZcopy : ZcopyArguments {
   static constexpr size_t kFewestSegments = 1;
   static constexpr size_t kOverhead = mlx5::kInlineHeaderSize + mlx5::kSegmentSize;  // with one piece
 
-  size_t head_segments() const { return head_length != 0 ? mlx5::inline_segments(head_length) : 0; }
+  size_t head_segments() const { return mlx5::inline_segments_if_any(head_length); }
   size_t bytes() const { return (head_segments() + pieces.count) * mlx5::kSegmentSize; }
   bool has_record(Interface& interface) const {
     return completion == nullptr || interface.records.has_free();

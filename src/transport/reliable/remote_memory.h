@@ -50,7 +50,7 @@ struct PutShort {
     const auto& slot = lane.slot();
     remote.write(slot, true);
     mlx5::copy_short<Lane::kRoom - kOverhead>(buffer, length, mlx5::start_inline(after_remote(slot), length));
-    return slot.send(remote_access(mlx5::Opcode::kWrite, mlx5::inline_segments(length)), UCS_OK);
+    return slot.send(remote_access(mlx5::Opcode::kWrite, mlx5::inline_segments_if_any(length)), UCS_OK);
   }
 };
 
@@ -72,12 +72,7 @@ struct PutBcopy {
     Interface& interface = lane.interface();
     remote.write(lane.slot(), true);
     const Packed packed(interface, pack, argument);
-    const auto& slot = lane.slot();
-    if (!write_packed(after_remote(slot), packed, lane.interface().limits)) [[unlikely]] {
-      return Packed::refuse_length(lane.interface(), *packed.buffer, packed.length);
-    }
-    return slot.send(remote_access(mlx5::Opcode::kWrite, 1), static_cast<ssize_t>(packed.length),
-                     {.buffer = packed.buffer});
+    return send_packed(lane, packed, sizeof(mlx5::RemoteSegment), remote_access(mlx5::Opcode::kWrite, 0));
   }
 };
 

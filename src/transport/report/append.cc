@@ -6,7 +6,7 @@
 
 #include "diag/text.h"
 #include "ucx/boundary.h"
-#include "verbs/handles.h"
+#include "verbs/descriptor.h"
 
 namespace belfry::transport {
 

@@ -34,7 +34,7 @@ diag::Path path_of(const verbs::Port& port, const PeerAddress& peer) {
                    .sgid = port.source.entry.gid,
                    .sgid_index = static_cast<uint8_t>(port.source.entry.index),
                    .sgid_type = verbs::to_string(port.source.entry.type),
-                   .traffic_class = port.wishes.traffic_class};
+                   .traffic_class = port.traffic_class};
   }
   return path;
 }

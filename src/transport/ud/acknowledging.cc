@@ -23,7 +23,7 @@ void UdInterface::send_ack(Inbound& from) {
   post_control(*from.peer.get(), from.stream,
                with_psn(from.next_psn(), gap << header::kGapShift | header::of(kind)));
   from.is_busy = false;
-  from.stamp(next_scan_);  // near enough, and it spares reading the clock
+  from.stamp(next_scan_);
 }
 
 void UdInterface::send_acks() {

@@ -36,15 +36,15 @@ struct Backlog : Hook<Backlog>, Hook<Deliverable> {
 // There is one for every sender, so every byte counts.
 struct Inbound : Hook<Inbound> {
   // A message's id, or something larger unless it is the next of a flowing stream.
-  [[gnu::always_inline]] uint32_t id_of(uint32_t word) const { return (word | ignored) - expected; }
+  [[gnu::always_inline]] uint32_t id_of(uint32_t word) const { return (word | forced_bits) - expected; }
   uint16_t next_psn() const { return psn_of(expected); }
   uint16_t distance_to(uint32_t word) const { return psn_of(word) - next_psn(); }
   void advance() { expected += with_psn(1, 0); }
 
   // A stream flows while its next packet needs nothing but delivering, and it is on a list to be
   // acknowledged. If that is due at once, a request for it changes nothing.
-  void flow() { ignored = expected & header::kRequest; }
-  void stop_flowing() { ignored = UINT16_MAX; }
+  void flow() { forced_bits = expected & header::kRequest; }
+  void stop_flowing() { forced_bits = UINT16_MAX; }
   void set_ack_due(bool is_due) {
     expected = with_psn(next_psn(), is_due ? header::kRequest : 0);
     stop_flowing();
@@ -65,7 +65,7 @@ struct Inbound : Hook<Inbound> {
   StreamId stream = 0;
   Inbound* next = nullptr;  // in its table
   uint32_t expected = 0;    // the next header, less its id
-  uint16_t ignored = UINT16_MAX;
+  uint16_t forced_bits = UINT16_MAX;
   uint16_t stamped_at : kStampBits = 0;  // its last acknowledgement, or its closing
   bool is_busy : 1 = false;
   bool is_closed : 1 = false;

@@ -36,7 +36,7 @@ UdInterface::UdInterface(const ucx::Opening& opening)
   own_address_ = address_of(*queue_.qp);
 
   uct_iface_ops_t& ops = operations();
-  port.is_global()
+  port.needs_long_vector()
       ? install_messages<sizeof(mlx5::AddressVector), AmInline, AmBcopy, AmZcopy>(*this, ops)
       : install_messages<sizeof(mlx5::ShortAddressVector), AmInline, AmBcopy, AmZcopy>(*this, ops);
   ops.iface_progress = progress;
@@ -143,7 +143,8 @@ void UdInterface::on_async_tick() {
 }
 
 unsigned UdInterface::housekeep() {
-  if (queue_.is_stopped && !is_dead()) {
+  // A reset would lose any receive buffer that the QP still holds.
+  if (queue_.is_stopped && queue_.last_wqe_reached && !is_dead()) {
     is_async_pass ? agenda.add(Agenda::kWork) : static_cast<void>(try_restart(queue_));
   }
   if (std::exchange(wants_clock_, false)) {
@@ -164,6 +165,7 @@ unsigned UdInterface::housekeep() {
 // Only the endpoint whose packet it was fails. What else is flushed is sent again once the QP has restarted.
 void UdInterface::on_send_error(SendQueue& queue, Failure& failure) {
   queue.is_broken = true;
+  queue.qp->stop();  // a send error leaves it receiving
   tx.signal_tail(queue);
   const uint16_t index = failure.cqe->wqe_counter.get();
   const diag::SendRing ring = readable_ring(queue, port);
@@ -174,7 +176,9 @@ void UdInterface::on_send_error(SendQueue& queue, Failure& failure) {
   }
   const uint32_t word = wqe.control.immediate.get();
   const bool is_ack = header::is(word, header::Kind::kAck) || header::is(word, header::Kind::kBusy);
-  if (UdEndpoint* sender = is_ack ? nullptr : find_sender(stream)) {
+  const bool is_innocent =
+      is_ack || (queue.has_failed_receive && failure.cqe->syndrome == mlx5::Syndrome::kFlushed);
+  if (UdEndpoint* sender = is_innocent ? nullptr : find_sender(stream)) {
     fail(*sender, failure);
   } else if (!queue.event) {
     report(*this, failure, true);
@@ -187,9 +191,12 @@ void UdInterface::on_qp_event(const AsyncEvent& event) {
     stop(queue_);
     fail_all(diag::Cause::of_event(event.type));
   } else if (const auto state = queue_.qp->query();
-             state && state->qp_state == IBV_QPS_ERR && !queue_.is_stopped) {
-    stop(queue_);  // after a receive error, which no send may come to notice
-    queue_.is_broken = true;
+             state ? state->qp_state == IBV_QPS_ERR : queue_.is_stopped) {
+    queue_.last_wqe_reached = true;
+    if (!queue_.is_stopped) {
+      stop(queue_);  // after a receive error, which no send may come to notice
+      queue_.is_broken = true;
+    }
   }
 }
 

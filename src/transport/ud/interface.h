@@ -120,7 +120,7 @@ class UdInterface final : public Interface {
   uint32_t polls_ = 0;
   uint32_t polls_at_async_tick_ = 0;
   bool wants_clock_ = false;
-  Clock::time_point next_scan_;
+  Clock::time_point next_scan_ = Clock::now();  // also stands in for the time, where that is near enough
 
   StreamNames names_;
   std::deque<Flight> flights_;  // never freed, since another thread may be describing one

@@ -143,10 +143,16 @@ void UdInterface::check_timers(UdEndpoint& ep, Clock::time_point now) {
 }
 
 void UdInterface::scan(Clock::time_point now) {
+  // While this process was stopped it sent nothing again, so that time is not held against its peers.
+  const auto late = now - next_scan_;
+  const auto stopped = late > 2 * Seconds(config_.async_tick) ? late : Clock::duration::zero();
   // Several times in a tick, so that a delayed acknowledgement comes before a retransmission would.
   next_scan_ = now + std::chrono::duration_cast<Clock::duration>(Seconds(config_.tick / 4));
   ack_now_.append(ack_soon_);
-  unacknowledged_.for_each([&](Flight& flight) { check_timers(*flight.ep, now); });
+  unacknowledged_.for_each([&](Flight& flight) {
+    flight.silent_since += stopped;
+    check_timers(*flight.ep, now);
+  });
   while (!memory_waiters_.empty()) {
     schedule(memory_waiters_.pop_front());
   }
