@@ -42,6 +42,7 @@ class Cursor {
 
   const char* position() const { return position_; }
   const char* line() const { return line_; }
+  std::string_view prefix() const { return prefix_; }
   unsigned breaks() const { return breaks_; }
   char peek() const { return *position_; }
   bool at_line_end() const;

@@ -88,7 +88,8 @@ bool read_qp_line(Cursor& cursor, Parts& parts, uint32_t type) {
   part.record.qpn = qpn;
   if (cursor.take(" wqe[")) {
     part.record.wqe_index = cursor.number(UINT16_MAX, "]");
-    part.certain = cursor.take("] ");
+    // Belfry traces every WQE in this form, so at that level it takes a first line to make it an error.
+    part.certain = cursor.take("] ") && !cursor.prefix().ends_with("DEBUG ");
     read_opcode(cursor, part.record);
   }
   if (type == kSharedQueue) {

@@ -112,6 +112,17 @@ TEST(OwnReports, ReadBackAsOneRecordFromTextAndJson) {
   }
 }
 
+TEST(OwnReports, AreTheOnlyErrorsInATrace) {
+  const std::string prefix = "[1.5] [node2:99:0] tracer.cc:20 UCX  DEBUG ";
+  const std::string trace = joined({"UD QP 0x102 wqe[1]: SEND_IMM --- [rqpn 0x102 rlid 7] [inl len 16] psn 1",
+                                    "RC QP 0x1a3 wqe[16]: NOP s--", "CQE NOP QP 0x1a3 wqe[16] done"},
+                                   prefix);
+  const std::string report = joined(report_lines(sample_report(error_cqe(0x13, 0x88)), true), prefix);
+  const auto records = scan(trace + report + trace);
+  ASSERT_EQ(records.size(), 1U);
+  EXPECT_EQ(std::tie(records[0].syndrome, records[0].wqe_index), std::tuple(0x13U, 17U));
+}
+
 TEST(OwnReports, WithoutACqe) {
   const auto diagnosis = [](diag::Cause cause) {
     return diagnose(joined(diag::report_lines(
