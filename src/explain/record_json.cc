@@ -134,7 +134,8 @@ void JsonWriter::append(const Record& record, std::string& out) {
 }
 
 std::optional<Record> read_report_json(std::string_view line) {
-  if (!line.starts_with(R"({"time":)") || !line.contains(R"("at_fault":)")) {
+  line.remove_prefix(std::min(line.find(R"({"time":)"), line.size()));
+  if (!line.contains(R"("at_fault":)")) {
     return std::nullopt;
   }
   const Json json = Json::parse(line, nullptr, /*allow_exceptions=*/false);

@@ -29,7 +29,7 @@ class JsonWriter {
   std::unordered_multimap<uint64_t, Explanation> explanations_;
 };
 
-// Reads a line of the file that UCX_BELFRY_REPORT_FILE names.
+// Reads a line of the file that UCX_BELFRY_REPORT_FILE names, behind any prefix.
 std::optional<Record> read_report_json(std::string_view line);
 
 }  // namespace belfry::explain

@@ -96,7 +96,7 @@ TEST(OwnReports, ReadBackAsOneRecordFromTextAndJson) {
     report.cause.event = syndrome == 5 ? std::optional<uint8_t>(3) : std::nullopt;
     const auto lines = report_lines(report, true);
     for (const std::string& log : {joined(lines), joined(lines, "[1.5] [node2:99:0] report.cc:1 UCX  DIAG  "),
-                                   report_json(report, 1.5)}) {
+                                   report_json(report, 1.5), "node2: " + report_json(report, 1.5)}) {
       SCOPED_TRACE(log);
       const auto records = scan(joined({log, log}));
       ASSERT_EQ(records.size(), 2U);
