@@ -1,21 +1,23 @@
 #include "tool/explain_input.h"
 
+#include <fcntl.h>
 #include <fmt/core.h>
 #include <poll.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
 #include <algorithm>
+#include <array>
 #include <cerrno>
 #include <chrono>
 #include <cstdio>
 #include <cstring>
-#include <memory>
 #include <utility>
 #include <vector>
 
 #include "tool/failure.h"
 #include "tool/terminal.h"
+#include "transport/control/channel.h"
 
 namespace belfry::tool {
 namespace {
@@ -65,12 +67,16 @@ class ProgressBar {
 
 // Scanning these would find nothing, and look like a clean log.
 bool is_compressed(std::string_view start) {
-  return start.starts_with("\x1f\x8b\x08") ||
-         start.starts_with(
-             "\xfd"
-             "7zXZ") ||
-         start.starts_with("\x28\xb5\x2f\xfd") || start.starts_with("BZh91AY") ||
-         start.starts_with("PK\x03\x04");
+  // gzip, xz, zstd, lz4 and zip. bzip2 has its block size in the middle.
+  constexpr std::array kMagic{"\x1f\x8b\x08", "\xfd\x37zXZ", "\x28\xb5\x2f\xfd", "\x04\x22\x4d\x18",
+                              "PK\x03\x04"};
+  return std::ranges::any_of(kMagic, [&](const char* magic) { return start.starts_with(magic); }) ||
+         (start.starts_with("BZh") && start.find("1AY&SY") == 4);
+}
+
+bool looks_like_a_code(std::string_view path) {
+  return path.starts_with("0x") || path.starts_with("IBV_WC_") ||
+         (!path.empty() && std::ranges::all_of(path, explain::is_digit));
 }
 
 }  // namespace
@@ -80,11 +86,13 @@ void scan_log(const std::string& path, explain::Scanner& scanner, const std::fun
     return Failure(fmt::format("cannot read {}: {}", path == "-" ? "standard input" : path, reason),
                    kBadUsage);
   };
-  const std::unique_ptr<FILE, int (*)(FILE*)> file(path == "-" ? nullptr : std::fopen(path.c_str(), "re"),
-                                                   std::fclose);
-  const int fd = file ? fileno(file.get()) : STDIN_FILENO;
+  const control::Descriptor file(path == "-" ? dup(STDIN_FILENO) : open(path.c_str(), O_RDONLY));
+  if (!file && errno == ENOENT && looks_like_a_code(path)) {
+    throw failure("there is no such file; a code goes after --syndrome, --status or --vendor");
+  }
+  const int fd = file.get();
   struct stat status{};
-  if ((path != "-" && !file) || fstat(fd, &status) != 0) {
+  if (!file || fstat(fd, &status) != 0) {
     throw failure(std::strerror(errno));
   }
   if (isatty(fd)) {

@@ -27,6 +27,9 @@ expect 2 "No such file" "$work/absent"
 expect 2 "Is a directory" "$work"
 expect 2 "Transport retry" "$work/absent" "$hostile"
 expect 2 "compressed" < <(gzip <<<"$error")
+expect 2 "compressed" <<<'BZh11AY&SY'
+expect 2 "compressed" <<<$'\x04\x22\x4d\x18'
+expect 2 "a code goes after --syndrome" 0x15
 
 expect 0 "stated by a maintainer" --syndrome 0x15 --vendor 0x81
 expect 0 "syndrome 0x15, status 12" --status 12
