@@ -114,6 +114,10 @@ diag::Advice advise(const Record& record) {
     }
     return diag::advise(situation);
   }
+  if (record.wc_status == diag::kGeneralErrorStatus) {
+    return {.cause = "the driver did not know the syndrome, or the adapter is another maker's",
+            .check = std::string(diag::kCheckKernelLog)};
+  }
   if (record.wc_status) {
     return {
         .cause = "no mlx5 syndrome gives this status: the driver made it, or the adapter is another maker's",

@@ -48,8 +48,14 @@ uint32_t parse_code(std::string_view text, uint32_t max) {
 uint32_t parse_status(std::string_view text) {
   const std::string clean = cleaned(text);
   Cursor cursor(clean.c_str(), clean.c_str());
-  const auto named = take_status_name(cursor);
-  return named ? *named : parse_code(text, kMaxStatus);
+  if (const auto named = take_status_name(cursor)) {
+    return *named;
+  }
+  try {
+    return parse_code(text, kMaxStatus);
+  } catch (const std::invalid_argument& error) {
+    throw std::invalid_argument(fmt::format("{}, nor a name such as IBV_WC_RETRY_EXC_ERR", error.what()));
+  }
 }
 
 std::vector<std::byte> parse_hex(std::string_view text) {

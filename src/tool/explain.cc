@@ -45,7 +45,10 @@ void print(const std::vector<Paragraph>& paragraphs) {
   write_out(text);
 }
 
-diag::Link link_of(const ExplainOptions& options) {
+std::optional<diag::Link> link_of(const ExplainOptions& options) {
+  if (options.link.empty()) {
+    return std::nullopt;
+  }
   return options.link == "roce" ? diag::Link::kRoce : diag::Link::kInfiniBand;
 }
 
@@ -53,9 +56,7 @@ int explain_records(std::vector<Record> records, const ExplainOptions& options) 
   std::vector<Paragraph> paragraphs;
   std::string json;
   for (Record& record : records) {
-    if (!options.link.empty()) {
-      record.link = link_of(options);
-    }
+    record.link = link_of(options);
     derive_codes(record);
     explain::JsonWriter().append(record, json);
     paragraphs.push_back(describe(record));
@@ -73,12 +74,12 @@ auto parse(std::string_view option, const std::string& text, Parse parser) {
   }
 }
 
-// Logs print these codes in both bases, some without 0x. Say so where the other reading is the known one.
+// Logs print these codes in both bases, some without 0x. Say so where the other reading is a known one.
 template <typename Known>
 uint32_t parse_code(std::string_view option, const std::string& text, uint32_t max, Known is_known) {
   const uint32_t code =
       parse(option, text, [max](const std::string& digits) { return explain::parse_code(digits, max); });
-  if (text == std::to_string(code) && code < 100 && !is_known(code) && is_known(code / 10 * 16 + code % 10)) {
+  if (text == std::to_string(code) && code >= 10 && code < 100 && is_known(code / 10 * 16 + code % 10)) {
     note(fmt::format("{0} {1} is read as decimal, which is {2:#x}; if the log meant hex, give {0} 0x{1}",
                      option, text, code));
   }
@@ -89,7 +90,7 @@ int explain_codes(const ExplainOptions& options) {
   Record record;
   if (options.status) {
     record.wc_status = parse("--status", *options.status, explain::parse_status);
-    if (record.wc_status == 0) {
+    if (record.wc_status == 0 && !options.syndrome) {
       note("status 0 is success");
       return kNoneFound;
     }
@@ -110,7 +111,9 @@ int explain_codes(const ExplainOptions& options) {
     return explain_records({record}, options);
   }
   const auto is_known = [&record](uint32_t code) {
-    return record.syndrome && diag::vendor_info(static_cast<diag::Syndrome>(*record.syndrome), code);
+    return record.syndrome
+               ? diag::vendor_info(static_cast<diag::Syndrome>(*record.syndrome), code).has_value()
+               : std::ranges::contains(diag::kVendorCodes, code, &diag::VendorInfo::vendor);
   };
   record.vendor = parse_code("--vendor", *options.vendor, UINT32_MAX, is_known);
   if (record.wc_status) {
@@ -152,7 +155,7 @@ int explain_wqe(const ExplainOptions& options) {
   const diag::SendWqe wqe =
       diag::decode_send_wqe({.bytes = bytes,
                              .qp_type = options.qp_type == "rc" ? diag::QpType::kRc : datagram,
-                             .link = link_of(options)},
+                             .link = link_of(options).value_or(diag::Link::kInfiniBand)},
                             0);
   const mlx5::ControlSegment& control = wqe.control;
   write_out(options.json
@@ -171,6 +174,7 @@ int explain_logs(const ExplainOptions& options) {
     write_out(json);
     json.clear();
   };
+  const std::optional<diag::Link> link = link_of(options);
   bool found = false;
   bool unreadable = false;
 
@@ -180,6 +184,7 @@ int explain_logs(const ExplainOptions& options) {
     explain::Scanner scanner([&](Record& record) {
       found = true;
       record.file = path == "-" ? std::string_view() : path;
+      record.link = record.link ? record.link : link;
       options.json ? writer.append(record, json) : diagnosis.add(record);
       if (json.size() >= kWriteSize) {
         flush();

@@ -114,7 +114,7 @@ Exit status: 0 if it found errors, 1 if it found none, 2 if it could not read.)"
   flags.add_option("--qp-type", options.qp_type, "The queue that the WQE is from; rc by default")
       ->transform(one_of({"rc", "ud", "dci"}))
       ->type_name("rc|ud|dci");
-  flags.add_option("--link", options.link, "The link layer, for a code, CQE or WQE")
+  flags.add_option("--link", options.link, "The link layer, where the input does not tell")
       ->transform(one_of({"ib", "roce"}))
       ->type_name("ib|roce");
 }

@@ -22,6 +22,7 @@ printf '\e]0;title\a[n\e[31m1:5:0] %s\n' "$error" >"$hostile"
 
 expect 0 "n1 pid 5" "$hostile"
 expect 0 '"syndrome":21' --json - <<<"$error"
+expect 0 '"link":"RoCE"' --json --link roce <<<"$error"
 expect 1 "No mlx5" <<<"all is well"
 expect 2 "No such file" "$work/absent"
 expect 2 "Is a directory" "$work"
@@ -34,6 +35,11 @@ expect 2 "a code goes after --syndrome" 0x15
 expect 0 "stated by a maintainer" --syndrome 0x15 --vendor 0x81
 expect 0 "syndrome 0x15, status 12" --status 12
 expect 0 "give --vendor 0x81" --status 12 --vendor 81
+expect 0 "give --vendor 0x81" --vendor 81
+expect 0 "give --syndrome 0x22" --syndrome 22
+expect 0 "did not know the syndrome" --status 21
+expect 2 "nor a name such as" --status IBV_WC_RETRY
+expect 2 "is status 12, not 0" --syndrome 0x15 --status 0
 expect 0 "Local QP operation error" --vendor 0x68
 expect 0 "0x42: unknown" --vendor 0x42
 expect 1 "success" --status 0
