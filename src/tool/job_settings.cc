@@ -18,14 +18,24 @@ constexpr const char* kOurSettings = "BELFRY_RUN_SETTINGS";
 
 constexpr std::array kTransports{"rc_belfry", "dc_belfry", "ud_belfry"};
 
-// The value of the last "name = value" line; UCX's and Open MPI's files both have that form.
+std::string_view trimmed(std::string_view text) {
+  constexpr std::string_view kSpace = " \t\r";
+  text.remove_prefix(std::min(text.find_first_not_of(kSpace), text.size()));
+  return text.substr(0, text.find_last_not_of(kSpace) + 1);
+}
+
+// The value of the last "name = value" line, as UCX reads it. Open MPI's files have that form too.
 std::string value_in_file(const std::string& path, std::string_view name) {
+  constexpr std::string_view kByteOrderMark = "\xef\xbb\xbf";
   std::string value;
   std::ifstream file(path);
-  for (std::string line; std::getline(file, line);) {
-    const std::vector<std::string> words = split(line.substr(0, line.find('#')), "= \t\r");
-    if (words.size() > 1 && words[0] == name) {
-      value = words[1];
+  for (std::string text; std::getline(file, text);) {
+    std::string_view line = text;
+    line.remove_prefix(line.starts_with(kByteOrderMark) ? kByteOrderMark.size() : 0);
+    line = line.substr(0, std::min(line.find(" ;"), line.find("\t;")));
+    if (const size_t sign = line.find_first_of("=:");
+        sign != std::string_view::npos && trimmed(line.substr(0, sign)) == name) {
+      value = trimmed(line.substr(sign + 1));
     }
   }
   return value;

@@ -90,6 +90,18 @@ keeps_the_users_choices() {
   is_quiet
 }
 
+# A variable of ours would win over the file.
+reads_ucx_conf_as_ucx_does() {
+  local line
+  mkdir -p conf
+  for line in $'\xef\xbb\xbfUCX_TLS=self,dc_belfry\r' 'UCX_TLS: self,dc_belfry' 'UCX_TLS = self,dc_belfry ; mine'; do
+    echo "$line" >conf/ucx.conf
+    exits 0 env UCX_CONFIG_DIR=conf "${run[@]}" -- ucx_info -c
+    has UCX_TLS=self,dc_belfry
+    is_quiet
+  done
+}
+
 # The inner run revises the outer one's settings, and keeps what the user has changed between them.
 nests_on_another_device() {
   environment "${with_adapter[@]}" belfry run -- env OMPI_MCA_pml=ob1 "${run[@]}" --
@@ -160,6 +172,7 @@ fi
 check "an adapter" takes_an_adapter
 check "an unusable adapter" refuses_an_unusable_adapter
 check "the user's choices" keeps_the_users_choices
+check "ucx.conf" reads_ucx_conf_as_ucx_does
 check "nesting on another device" nests_on_another_device
 check "MPI jobs" mpi_jobs_get_no_tcp
 check "UCX_TLS without us" warns_of_tls_without_us
