@@ -140,11 +140,12 @@ void CommandLine::add_ps() {
 
 void add_pid(CLI::App& flags, int& pid) {
   const auto check = [](const std::string& text) {
-    const bool number = text.size() < 10 && text.find_first_not_of("0123456789") == std::string::npos;
+    const bool number =
+        !text.empty() && text.size() < 10 && text.find_first_not_of("0123456789") == std::string::npos;
     return number ? "" : "'" + text + "' is not a process id";
   };
   // Decimal also with a leading zero, which CLI11 would take for octal.
-  const auto set = [&pid](const std::string& text) { pid = std::stoi("0" + text); };
+  const auto set = [&pid](const std::string& text) { pid = std::stoi(text); };
   flags.add_option_function<std::string>("PID", set, "A process that 'belfry ps' lists")
       ->required()
       ->check(check)
@@ -168,6 +169,8 @@ void CommandLine::add_log() {
   add_pid(flags, options.pid);
   flags.add_option("LEVEL", options.level, "error, warn, diag, info, debug, trace, data or poll")
       ->required()
+      ->transform(one_of({"fatal", "error", "warn", "diag", "info", "debug", "trace", "req", "data", "async",
+                          "func", "poll"}))
       ->type_name("");
 }
 
@@ -210,8 +213,10 @@ void CommandLine::take_command(std::vector<std::string>& arguments) {
 }
 
 std::string CommandLine::describe(const CLI::ParseError& error) const {
-  const CLI::App& scope = app_.get_subcommands().empty() ? app_ : *app_.get_subcommands().front();
-  const std::string help = "see 'belfry " + (&scope == &app_ ? "" : scope.get_name() + " ") + "--help'";
+  // A stray word before the subcommand is not the subcommand's.
+  const bool at_top = app_.get_subcommands().empty() || !app_.remaining().empty();
+  const CLI::App& scope = at_top ? app_ : *app_.get_subcommands().front();
+  const std::string help = "see 'belfry " + (at_top ? "" : scope.get_name() + " ") + "--help'";
   const std::vector<std::string> unknown = app_.remaining(true);
   if (unknown.empty()) {
     return error.what() + ("; " + help);
@@ -225,7 +230,7 @@ std::string CommandLine::describe(const CLI::ParseError& error) const {
   }
   const std::string& word = unknown.front();
   const std::string closest = closest_name(word.substr(0, word.find('=')), names);
-  const char* kind = &scope == &app_ ? "subcommand" : "argument";
+  const char* kind = at_top ? "subcommand" : "argument";
   return std::string("unknown ") + (word.starts_with('-') ? "option" : kind) + " '" + word + "'; " +
          (closest.empty() ? help : "did you mean '" + closest + "'?");
 }
@@ -233,6 +238,9 @@ std::string CommandLine::describe(const CLI::ParseError& error) const {
 int CommandLine::execute(std::vector<std::string> arguments) {
   if (!arguments.empty() && arguments.front() == "run") {
     take_command(arguments);
+  } else if (!arguments.empty() && arguments.front() == "help") {
+    arguments.erase(arguments.begin());
+    arguments.emplace_back("--help");
   }
   try {
     app_.parse(std::vector(arguments.rbegin(), arguments.rend()));
@@ -254,7 +262,11 @@ int CommandLine::execute(std::vector<std::string> arguments) {
 int main(int argc, char** argv) {
   using namespace belfry::tool;
   try {
-    return CommandLine().execute({argv + 1, argv + argc});
+    const int status = CommandLine().execute({argv + 1, argv + argc});
+    if (std::fflush(stdout) != 0 || std::ferror(stdout) != 0) {
+      throw Failure("cannot write to standard output");
+    }
+    return status;
   } catch (const Failure& failure) {
     note(failure.what());
     return failure.status();

@@ -14,6 +14,11 @@ version_and_usage() {
   says '^Usage: ' stderr.out
   complains 2 "'12x' is not a process id" belfry stat 12x
   complains 2 'LEVEL is required' belfry log 12
+  complains 2 "'' is not a process id" belfry stat ''
+  complains 2 'loud not in .*debug' belfry log 12 loud
+  complains 2 "unknown option '--json'; see 'belfry --help'" belfry --json ps
+  exits 0 belfry help stat
+  says '^Usage: belfry stat' stdout.out
 }
 
 suggests_names() {
@@ -91,7 +96,7 @@ looks_into_a_hung_job() {
   exits 0 belfry fault
   says '[1-9][0-9]*  partition' stdout.out
 
-  complains 1 'no such log level' belfry log "$client" loud
+  complains 1 'cannot write' sh -c "belfry stat --json $client >/dev/full"
   exits 0 belfry log "$client" debug
   belfry ps --json | jq --slurp --exit-status "any(.pid == $client and .log_level == \"DEBUG\")"
   kill -KILL "$client"
