@@ -65,8 +65,6 @@ std::optional<std::string> fault(const BufferUse& use, const KeyFacts& key) {
   return std::nullopt;
 }
 
-Seconds ack_timeout(uint8_t code) { return Seconds(mlx5::timeout_seconds(code)); }
-
 }  // namespace
 
 std::optional<std::string> buffer_evidence(const BufferUse& use, const KeyFacts& key) {
@@ -77,20 +75,13 @@ std::optional<std::string> buffer_evidence(const BufferUse& use, const KeyFacts&
   return fmt::format("{} {:#x}: {}", (use.access & kRemoteRights) != 0 ? "rkey" : "lkey", use.key, *found);
 }
 
-std::optional<Seconds> detection_time(const RetrySettings& settings) {
-  if (settings.timeout == 0) {
-    return std::nullopt;
-  }
-  return ack_timeout(settings.timeout) * (settings.retry_count + 1);
-}
-
 std::string retry_evidence(const RetrySettings& settings) {
-  const auto total = detection_time(settings);
-  if (!total) {
+  if (settings.timeout == 0) {
     return fmt::format("the acknowledgement timeout is off ({})", settings.timeout_setting);
   }
+  const Seconds timeout(mlx5::timeout_seconds(settings.timeout));
   return fmt::format("the adapter gives up after about {}: a timeout of {} ({}) and a retry count of {} ({})",
-                     duration_text(*total), duration_text(ack_timeout(settings.timeout)),
+                     duration_text(timeout * (settings.retry_count + 1)), duration_text(timeout),
                      settings.timeout_setting, settings.retry_count, settings.retry_count_setting);
 }
 

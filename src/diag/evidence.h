@@ -52,9 +52,6 @@ struct RetrySettings {
   std::string_view rnr_retry_count_setting{};
 };
 
-// How long the adapter tries before it gives up on a silent peer; nothing if it never does.
-std::optional<std::chrono::duration<double>> detection_time(const RetrySettings& settings);
-
 std::string retry_evidence(const RetrySettings& settings);
 std::string rnr_evidence(const RetrySettings& settings);
 

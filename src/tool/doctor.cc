@@ -48,10 +48,10 @@ class Examination {
 
 void print(const Finding& finding, const std::vector<std::string>& log) {
   constexpr std::array kStyles{Style::kGreen, Style::kBold, Style::kYellow, Style::kRed};
-  fmt::print("{} {:8} {}\n",
-             styled(stdout, kStyles.at(static_cast<size_t>(finding.verdict)),
-                    fmt::format("{:7}", name_of(finding.verdict))),
-             finding.check, printable(join({finding.subject, finding.text}, ": ")));
+  fmt::print(
+      "{} {:8} {}\n",
+      styled(kStyles.at(static_cast<size_t>(finding.verdict)), fmt::format("{:7}", name_of(finding.verdict))),
+      finding.check, printable(join({finding.subject, finding.text}, ": ")));
   for (const std::string& line : log) {
     fmt::print("{:17}| {}\n", "", printable(line));
   }
@@ -128,7 +128,7 @@ int Examination::finish(Device device) const {
                                         {"findings", findings_}};
     fmt::print("{}\n", report.dump(2, ' ', /*ensure_ascii=*/true, nlohmann::json::error_handler_t::replace));
   } else {
-    fmt::print("\n{}{}: {}, {}\n", styled(stdout, Style::kBold, failures_ == 0 ? "Ready" : "Not ready"),
+    fmt::print("\n{}{}: {}, {}\n", styled(Style::kBold, failures_ == 0 ? "Ready" : "Not ready"),
                simulated ? " on the simulated adapter" : "", diag::counted(failures_, "failure"),
                diag::counted(warnings_, "warning"));
   }
@@ -180,7 +180,7 @@ int doctor(const DoctorOptions& options) {
   examination.probe({"host"}, "device");
   if (module_loads) {
     for (const std::string& port : examination.usable_ports()) {
-      for (const char* transport : {"rc_belfry", "dc_belfry", "ud_belfry"}) {
+      for (const char* transport : kTransports) {
         examination.probe({"selftest", transport, port}, "selftest",
                           fmt::format("{} on {}", transport, port));
       }

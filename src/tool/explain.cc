@@ -37,7 +37,7 @@ void write_out(std::string_view text) {
 void print(const std::vector<Paragraph>& paragraphs) {
   std::string text;
   for (const Paragraph& paragraph : paragraphs) {
-    text += (text.empty() ? "" : "\n") + styled(stdout, Style::kBold, paragraph.heading) + "\n";
+    text += (text.empty() ? "" : "\n") + styled(Style::kBold, paragraph.heading) + "\n";
     for (const std::string& line : paragraph.lines) {
       text += "   " + line + "\n";
     }

@@ -28,7 +28,7 @@ int fault(const FaultOptions& options) try {
     note("fabric '" + fabric + "' has been given no fault");
     return 0;
   }
-  fmt::print("{}\n", styled(stdout, Style::kBold, "   FIRED  FAULT"));
+  fmt::print("{}\n", styled(Style::kBold, "   FIRED  FAULT"));
   for (const sim::LiveFault& live : faults) {
     fmt::print("{:8}  {}\n", live.fired, printable(live.spec));
   }

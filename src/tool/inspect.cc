@@ -33,7 +33,7 @@ void print_table(std::vector<Row> rows, std::string_view indent) {
       row[column] = fmt::format("{:{}}", row[column], widths[column]);
     }
     const std::string line = join(row, "  ");
-    fmt::print("{}{}\n", indent, &row == &rows.front() ? styled(stdout, Style::kBold, line) : line);
+    fmt::print("{}{}\n", indent, &row == &rows.front() ? styled(Style::kBold, line) : line);
   }
 }
 
@@ -121,8 +121,7 @@ int show_status(const StatOptions& options) {
   fmt::print("{}, pid {}{}, log level {}\n", printable(status.program), status.pid,
              status.rank ? fmt::format(", rank {}", *status.rank) : "", printable(status.log_level));
   for (const control::InterfaceStatus& interface : status.interfaces) {
-    fmt::print("\n{}, {}\n",
-               styled(stdout, Style::kBold, printable(interface.transport + " on " + interface.device)),
+    fmt::print("\n{}, {}\n", styled(Style::kBold, printable(interface.transport + " on " + interface.device)),
                diag::counted(interface.endpoints, "endpoint"));
     print_counters(interface.counters);
     if (!interface.peers.empty()) {

@@ -16,8 +16,6 @@ namespace {
 // The NAME=VALUE pairs that `belfry run` has set, so that a nested one can tell them from the user's.
 constexpr const char* kOurSettings = "BELFRY_RUN_SETTINGS";
 
-constexpr std::array kTransports{"rc_belfry", "dc_belfry", "ud_belfry"};
-
 std::string_view trimmed(std::string_view text) {
   constexpr std::string_view kSpace = " \t\r";
   text.remove_prefix(std::min(text.find_first_not_of(kSpace), text.size()));
@@ -66,7 +64,7 @@ bool is_mpi_job(const std::vector<std::string>& command) {
   constexpr std::array<std::string_view, 3> kLaunchers{"mpirun", "mpiexec", "srun"};
   const auto is_launcher = [&](const std::string& word) {
     const std::string_view program = file_name(word);
-    return std::ranges::count(kLaunchers, program.substr(0, program.find('.'))) > 0;
+    return std::ranges::contains(kLaunchers, program.substr(0, program.find('.')));
   };
   return !std::ranges::all_of(kRanks, &std::string::empty, variable) ||
          std::ranges::any_of(split(join(command, " "), " \t\n;&|()"), is_launcher);
@@ -147,7 +145,7 @@ std::optional<Advice> check_tls() {
 bool tls_enables(std::string_view tls, std::string_view transport) {
   const bool denies = tls.starts_with('^');
   const std::vector<std::string> names = split(tls.substr(denies), ",");
-  const auto lists = [&](std::string_view name) { return std::ranges::count(names, name) > 0; };
+  const auto lists = [&](std::string_view name) { return std::ranges::contains(names, name); };
   return lists("all") || denies != (lists(transport) || lists("\\" + std::string(transport)));
 }
 

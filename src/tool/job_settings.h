@@ -1,6 +1,7 @@
 // What UCP, Open MPI and MPICH must be told before they use our transports.
 #pragma once
 
+#include <array>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -9,6 +10,8 @@
 #include "tool/device_choice.h"
 
 namespace belfry::tool {
+
+inline constexpr std::array kTransports{"rc_belfry", "dc_belfry", "ud_belfry"};
 
 struct Advice {
   std::string problem;

@@ -3,13 +3,15 @@
 #include <fmt/core.h>
 #include <unistd.h>
 
+#include <cstdio>
+
 #include "tool/environment.h"
 
 namespace belfry::tool {
 
-std::string styled(FILE* stream, Style style, std::string_view text) {
+std::string styled(Style style, std::string_view text) {
   const bool takes_colour =
-      isatty(fileno(stream)) && variable("NO_COLOR").empty() && variable("TERM") != "dumb";
+      isatty(STDOUT_FILENO) && variable("NO_COLOR").empty() && variable("TERM") != "dumb";
   return takes_colour ? fmt::format("\033[{}m{}\033[0m", static_cast<int>(style), text) : std::string(text);
 }
 

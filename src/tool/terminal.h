@@ -1,7 +1,6 @@
 // What every subcommand needs to write for a person.
 #pragma once
 
-#include <cstdio>
 #include <string>
 #include <string_view>
 
@@ -11,8 +10,8 @@ namespace belfry::tool {
 
 enum class Style { kBold = 1, kRed = 31, kGreen = 32, kYellow = 33 };
 
-// The text, styled on a terminal unless NO_COLOR is set or TERM is dumb.
-std::string styled(FILE* stream, Style style, std::string_view text);
+// The text, styled if standard output is a terminal, unless NO_COLOR is set or TERM is dumb.
+std::string styled(Style style, std::string_view text);
 
 // Made safe for a terminal, and never cut short.
 inline std::string printable(std::string_view text) { return diag::printable(text, text.size()); }

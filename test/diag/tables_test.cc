@@ -123,8 +123,8 @@ TEST(Evidence, SaysWhatIsWrongWithABuffer) {
 }
 
 TEST(Evidence, GivesTheDetectionTime) {
-  EXPECT_NEAR(detection_time({.timeout = 18, .retry_count = 7})->count(), 8.59, 0.01);
-  EXPECT_FALSE(detection_time({.timeout = 0, .retry_count = 7}));
+  EXPECT_TRUE(holds(retry_evidence({.timeout = 18, .retry_count = 7}), "about 8.59 s"));
+  EXPECT_TRUE(holds(retry_evidence({.timeout = 0, .retry_count = 7}), "timeout is off"));
   EXPECT_TRUE(holds(rnr_evidence({.rnr_timer = 0, .rnr_retry_count = 1}), "655 ms"));
   EXPECT_TRUE(holds(rnr_evidence({.rnr_timer = 13, .rnr_retry_count = 7}),
                     "never to give up: an RNR delay of 960 us"));

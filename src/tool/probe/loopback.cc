@@ -11,14 +11,6 @@ namespace {
 // Longer than the transports take to give up with default settings, so that their report comes first.
 constexpr auto kPatience = std::chrono::seconds(45);
 
-// Lets a call that returns a handle through a pointer fill an owner.
-template <typename Owner, typename Open>
-void open_into(Owner& owner, const char* call, Open open) {
-  typename Owner::pointer handle = nullptr;
-  require(open(&handle), call);
-  owner.reset(handle);
-}
-
 void require_offered(uct_md_h md, const std::string& transport, const std::string& port) {
   uct_tl_resource_desc_t* list = nullptr;
   unsigned count = 0;
@@ -87,19 +79,17 @@ Loopback::Loopback(const std::string& transport, const std::string& port) {
     throw std::runtime_error("UCX has not loaded Belfry's module");
   }
   verbs::Owner<uct_md_config_t, uct_config_release> config;
-  open_into(config, "reading the settings",
-            [&](auto* out) { return uct_md_config_read(component, nullptr, nullptr, out); });
+  require(uct_md_config_read(component, nullptr, nullptr, std::out_ptr(config)), "reading the settings");
   const std::string device = port.substr(0, port.find(':'));
-  open_into(md_, "opening the device",
-            [&](auto* out) { return uct_md_open(component, device.c_str(), config.get(), out); });
+  require(uct_md_open(component, device.c_str(), config.get(), std::out_ptr(md_)), "opening the device");
   require_offered(md_.get(), transport, port);
-  local_.emplace(component, md_.get());
-  remote_.emplace(component, md_.get());
+  local_ = std::make_unique<Buffer>(component, md_.get());
+  remote_ = std::make_unique<Buffer>(component, md_.get());
 
-  open_into(async_, "starting UCX's thread",
-            [](auto* out) { return ucs_async_context_create(UCS_ASYNC_MODE_THREAD_MUTEX, out); });
-  open_into(worker_, "creating a worker",
-            [&](auto* out) { return uct_worker_create(async_.get(), UCS_THREAD_MODE_SINGLE, out); });
+  require(ucs_async_context_create(UCS_ASYNC_MODE_THREAD_MUTEX, std::out_ptr(async_)),
+          "starting UCX's thread");
+  require(uct_worker_create(async_.get(), UCS_THREAD_MODE_SINGLE, std::out_ptr(worker_)),
+          "creating a worker");
   open_interface(receiver_, transport, port);
   open_interface(sender_, transport, port);
   require(uct_iface_query(sender_.iface.get(), &attributes_), "querying the interface");
@@ -108,9 +98,8 @@ Loopback::Loopback(const std::string& transport, const std::string& port) {
 
 void Loopback::open_interface(Side& side, const std::string& transport, const std::string& port) {
   verbs::Owner<uct_iface_config_t, uct_config_release> config;
-  open_into(config, "reading the settings", [&](auto* out) {
-    return uct_md_iface_config_read(md_.get(), transport.c_str(), nullptr, nullptr, out);
-  });
+  require(uct_md_iface_config_read(md_.get(), transport.c_str(), nullptr, nullptr, std::out_ptr(config)),
+          "reading the settings");
   // UD is tested with a dead peer, and by default waits half a minute for one.
   if (transport.starts_with("ud")) {
     require(uct_config_modify(config.get(), "UD_TIMEOUT", "1s"), "shortening the timeout");
@@ -128,9 +117,8 @@ void Loopback::open_interface(Side& side, const std::string& transport, const st
     }
     return UCS_OK;
   };
-  open_into(side.iface, "opening an interface", [&](auto* out) {
-    return uct_iface_open(md_.get(), worker_.get(), &parameters, config.get(), out);
-  });
+  require(uct_iface_open(md_.get(), worker_.get(), &parameters, config.get(), std::out_ptr(side.iface)),
+          "opening an interface");
   const auto keep = [](void* self, void* data, size_t length, unsigned) {
     static_cast<Loopback*>(self)->messages_.emplace_back(static_cast<uint8_t*>(data),
                                                          static_cast<uint8_t*>(data) + length);
@@ -150,7 +138,7 @@ void Loopback::connect() {
   const auto create_ep = [](Side& side, uct_ep_params_t parameters) {
     parameters.field_mask |= UCT_EP_PARAM_FIELD_IFACE;
     parameters.iface = side.iface.get();
-    open_into(side.ep, "creating an endpoint", [&](auto* out) { return uct_ep_create(&parameters, out); });
+    require(uct_ep_create(&parameters, std::out_ptr(side.ep)), "creating an endpoint");
   };
 
   if (attributes_.cap.flags & UCT_IFACE_FLAG_CONNECT_TO_IFACE) {

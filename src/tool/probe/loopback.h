@@ -5,7 +5,6 @@
 
 #include <functional>
 #include <memory>
-#include <optional>
 #include <span>
 #include <string>
 #include <vector>
@@ -88,8 +87,8 @@ class Loopback {
 
   verbs::Owner<ucs_async_context_t, ucs_async_context_destroy> async_;
   verbs::Owner<uct_md, uct_md_close> md_;
-  std::optional<Buffer> local_;
-  std::optional<Buffer> remote_;
+  std::unique_ptr<Buffer> local_;
+  std::unique_ptr<Buffer> remote_;
   verbs::Owner<uct_worker, uct_worker_destroy> worker_;
   Side receiver_;
   Side sender_;
