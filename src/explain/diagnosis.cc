@@ -37,8 +37,9 @@ std::string peer_name(const Record& record) {
   }
   // On RoCE the LID field holds zero or a UDP port.
   constexpr uint32_t kFirstMulticastLid = 0xc000;
-  if (record.remote_lid > 0 && record.remote_lid < kFirstMulticastLid && record.link != diag::Link::kRoce) {
-    return "LID " + std::to_string(*record.remote_lid);
+  const uint32_t lid = record.remote_lid.value_or(0);
+  if (lid != 0 && lid < kFirstMulticastLid && record.link != diag::Link::kRoce) {
+    return "LID " + std::to_string(lid);
   }
   return record.remote_gid.empty() ? "" : "GID " + record.remote_gid;
 }

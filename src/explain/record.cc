@@ -91,7 +91,7 @@ bool is_other_adapter(const Record& record) {
 
 std::string title(const Record& record) {
   if (const auto cause = cause_of(record)) {
-    if (cause->origin == diag::Origin::kEvent) {
+    if (record.event && cause->origin == diag::Origin::kEvent) {
       return "Async event: " + std::string(diag::event_info(*record.event).text);
     }
     return std::string(diag::headline(*cause));

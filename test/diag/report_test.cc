@@ -41,10 +41,11 @@ TEST(Report, ATimeoutOnRoceNamesTheGidsAndTheSettings) {
   Report report = sample_report(error_cqe(0x15, 0x81));
   report.link = Link::kRoce;
   report.ever_worked = false;
-  report.path->global = {.dgid = {0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0xff, 0xff, 192, 0, 2, 7},
-                         .sgid = {0xfe, 0x80},
-                         .sgid_index = 1,
-                         .sgid_type = "RoCE v2"};
+  report.path = Path{.mtu = 4096,
+                     .global = GlobalPath{.dgid = {0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0xff, 0xff, 192, 0, 2, 7},
+                                          .sgid = {0xfe, 0x80},
+                                          .sgid_index = 1,
+                                          .sgid_type = "RoCE v2"}};
   const std::string text = joined(report_lines(report, false));
   EXPECT_TRUE(holds(text, "dgid=::ffff:192.0.2.7 flow_label=0x0 sgid_index=1 traffic_class=0]"));
   EXPECT_TRUE(holds(text, "never worked; over rc_belfry; MTU 4096; from GID fe80:: (index 1, RoCE v2)"));
@@ -82,7 +83,7 @@ TEST(Report, IsNeverLongerThanTheLimiterCountsOn) {
 
 TEST(Report, APeersNameStaysText) {
   Report report = sample_report(error_cqe(0x13, 0x88));
-  report.peer->host = "a\"\n\033[2J\xff";
+  report.peer = Process{"a\"\n\033[2J\xff", 4242, 3};
   EXPECT_EQ(report_lines(report, false).at(2), R"(  peer: a\"\n\x1b[2J\xff pid 4242 rank 3)");
   EXPECT_TRUE(holds(report_json(report, 0), R"("peer_host":"a\"\n\u001b[2J\ufffd","peer_pid":4242)"));
 }

@@ -34,7 +34,7 @@ TEST(Tls, IsReadAsUcpReadsIt) {
 TEST(Finding, KeepsItsFieldsWhateverTheyHold) {
   std::string line = encode({Verdict::kWarning, "port", "", "two\nlines\tand a tab", "fix"});
   line.pop_back();
-  const Finding finding = decode(line).value();
+  const Finding finding = decode(line).value_or(Finding{});
   EXPECT_EQ(finding.verdict, Verdict::kWarning);
   EXPECT_EQ(finding.subject, "");
   EXPECT_EQ(finding.text, "two lines and a tab");

@@ -46,6 +46,10 @@ std::optional<ListedProcess> listed(int pid, Patience patience) {
   return found == processes.end() ? std::nullopt : std::optional(*found);
 }
 
+auto has_summary(const std::optional<ProcessStatus>& summary) {
+  return testing::Optional(testing::Field(&ListedProcess::summary, summary));
+}
+
 auto fails_with(const char* text) { return ThrowsMessage<std::runtime_error>(HasSubstr(text)); }
 
 TEST(Status, CountersAreOneLineInTheirOwnOrder) {
@@ -86,10 +90,10 @@ TEST(Control, TenThousandPeersArriveWhole) {
 
 TEST(Control, ListingLeavesOutThePeers) {
   const Child child = serving_child(example());
-  const InterfaceStatus interface =
-      listed(child.pid(), kDefaultPatience).value().summary.value().interfaces.at(0);
-  EXPECT_EQ(interface.endpoints, 1);
-  EXPECT_TRUE(interface.peers.empty());
+  ProcessStatus expected = example();
+  expected.pid = child.pid();
+  expected.interfaces.at(0).peers.clear();
+  EXPECT_THAT(listed(child.pid(), kDefaultPatience), has_summary(expected));
 }
 
 TEST(Control, ChangesTheLevelOrSaysWhyNot) {
@@ -104,7 +108,7 @@ TEST(Control, NamesWhyAProcessCannotBeAsked) {
   Child child = serving_child(example());
   child.stop();
   EXPECT_THAT([&] { query_status(child.pid(), kShort); }, fails_with("is it stopped"));
-  EXPECT_FALSE(listed(child.pid(), kShort).value().summary);
+  EXPECT_THAT(listed(child.pid(), kShort), has_summary(std::nullopt));
   child.kill();
   EXPECT_THAT([&] { query_status(child.pid()); }, fails_with("there is no process"));
 }
