@@ -134,6 +134,10 @@ void JsonWriter::append(const Record& record, std::string& out) {
 }
 
 std::optional<Record> read_report_json(std::string_view line) {
+  // Every line that is read comes here, so most must leave without a search.
+  if (!line.starts_with('{') && !line.ends_with('}')) {
+    return std::nullopt;
+  }
   line.remove_prefix(std::min(line.find(R"({"time":)"), line.size()));
   if (!line.contains(R"("at_fault":)")) {
     return std::nullopt;
