@@ -95,7 +95,9 @@ void LineReader::deliver(Part& part) {
   record.pid = record.pid ? record.pid : origin.pid;
   record.rank = record.rank ? record.rank : origin.rank;
   part.thread = origin.thread;
-  part.collector = origin.collector;
+  if (!origin.collector.empty()) {  // most lines have none, and even an empty assignment is a call
+    part.collector = origin.collector;
+  }
   alert_ = std::max(alert_, record.format == Format::kBelfry ? kReportLines : kWrappedLines);
   // The peer's path is the last thing of use in UCX's message.
   whole_ = record.remote_qpn && line_end_ != line_ && line_end_[-1] == ']';

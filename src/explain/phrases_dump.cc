@@ -25,11 +25,11 @@ bool read_libmlx5(Cursor& cursor, Parts& parts, uint32_t) {
 
 // "mlx5_0:dump_cqe:276:" and "infiniband mlx5_0: dump_cqe:276:"
 bool read_device(Cursor& cursor, Parts& parts, uint32_t in_pattern) {
-  std::string device = (in_pattern != 0 ? "mlx5_" : "") + cursor.name(":");
+  const std::string name = cursor.name(":");
   if (!cursor.sees(": dump cqe|: mlx5 poll one|: mlx5 handle error cqe")) {
     return false;
   }
-  parts.start(Role::kLead, Format::kKernel).record.device = std::move(device);
+  parts.start(Role::kLead, Format::kKernel).record.device = (in_pattern != 0 ? "mlx5_" : "") + name;
   return true;
 }
 
