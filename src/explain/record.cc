@@ -91,7 +91,7 @@ bool is_other_adapter(const Record& record) {
 
 std::string title(const Record& record) {
   if (const auto cause = cause_of(record)) {
-    if (cause->origin == diag::Origin::kEvent) {
+    if (record.event && cause->origin == diag::Origin::kEvent) {
       return "Async event: " + std::string(diag::event_info(*record.event).text);
     }
     return std::string(diag::headline(*cause));
@@ -113,6 +113,10 @@ diag::Advice advise(const Record& record) {
       situation.gid_setting = "the program's GID index";
     }
     return diag::advise(situation);
+  }
+  if (record.wc_status == diag::kGeneralErrorStatus) {
+    return {.cause = "the driver did not know the syndrome, or the adapter is another maker's",
+            .check = std::string(diag::kCheckKernelLog)};
   }
   if (record.wc_status) {
     return {
