@@ -177,6 +177,9 @@ int doctor(const DoctorOptions& options) {
   if (const std::optional<Advice> advice = check_tls()) {
     examination.add({Verdict::kWarning, "settings", "", advice->problem, advice->fix});
   }
+  if (const std::optional<Advice> advice = check_net_devices()) {
+    examination.add({Verdict::kHint, "settings", "", advice->problem, advice->fix});
+  }
   examination.probe({"host"}, "device");
   if (module_loads) {
     for (const std::string& port : examination.usable_ports()) {

@@ -142,6 +142,17 @@ std::optional<Advice> check_tls() {
   return std::nullopt;
 }
 
+std::optional<Advice> check_net_devices() {
+  const std::string devices = users_choice("UCX_NET_DEVICES");
+  const auto is_port = [](const std::string& name) { return name.starts_with("mlx5"); };
+  if (devices.empty() || !std::ranges::all_of(split(devices, ", "), is_port)) {
+    return std::nullopt;
+  }
+  return Advice{
+      "UCX_NET_DEVICES=" + devices + " leaves UCP listeners no interface to connect through; MPI needs none",
+      "for a client or server, add the interface that has its IP address, as in " + devices + ",ib0"};
+}
+
 bool tls_enables(std::string_view tls, std::string_view transport) {
   const bool denies = tls.starts_with('^');
   const std::vector<std::string> names = split(tls.substr(denies), ",");

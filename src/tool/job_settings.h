@@ -26,6 +26,7 @@ std::string users_choice(const std::string& name);
 
 // What is wrong with UCX_TLS, if anything.
 std::optional<Advice> check_tls();
+std::optional<Advice> check_net_devices();
 
 // Whether UCP, given this value of UCX_TLS, may send data over the transport.
 bool tls_enables(std::string_view tls, std::string_view transport);

@@ -1,6 +1,7 @@
 #include "transport/process.h"
 
 #include <pthread.h>
+#include <sched.h>
 #include <unistd.h>
 
 #include <cerrno>
@@ -51,7 +52,7 @@ void Process::add(Interface& interface) {
 
 void Process::start_server() {
   auto server = std::make_unique<control::Server>(
-      control::Handlers{.status = [this] { return status(); },
+      control::Handlers{.status = [this](bool with_peers) { return status(with_peers); },
                         .set_log_level = [this](std::string_view name) { return set_log_level(name); }});
   services_.requests =
       std::make_unique<ucx::AsyncHandler>(server->fd(), [at = server.get()] { at->serve(); });
@@ -103,19 +104,25 @@ void Process::sign_off() noexcept {
 }
 
 void Process::at_exit() noexcept {
-  // Taking leave needs the worker's lock, whose holder may want ours.
-  std::vector<Interface*> open;
-  ucx::guarded("belfry", [&] {
+  // Other threads may still run. Our lock keeps them from closing an interface, but one that holds the
+  // worker's lock may want ours, or never let go.
+  const auto deadline = now() + std::chrono::seconds(1);
+  for (size_t next = 0;; sched_yield()) {
     const std::scoped_lock lock(mutex_);
-    open = interfaces_;
-  });
-  for (Interface* interface : open) {
-    interface->take_leave();
+    if (next >= interfaces_.size()) {
+      break;
+    }
+    Interface& interface = *interfaces_[next];
+    const std::unique_lock entered(interface.lock, std::try_to_lock);
+    if (entered) {
+      interface.take_leave();
+    }
+    next += entered || !interface.needs_lock || now() > deadline ? 1 : 0;
   }
   sign_off();
 }
 
-control::ProcessStatus Process::status() {
+control::ProcessStatus Process::status(bool with_peers) {
   const std::optional<uint32_t> rank = Identity::of_this_process().process().rank;
   control::ProcessStatus status{.pid = getpid(),
                                 .program = program_invocation_short_name,
@@ -124,7 +131,7 @@ control::ProcessStatus Process::status() {
                                 .interfaces = {}};
   const std::scoped_lock lock(mutex_);
   for (const Interface* interface : interfaces_) {
-    status.interfaces.push_back(ucx::peek([&] { return interface->status(true); }));
+    status.interfaces.push_back(ucx::peek([&] { return interface->status(with_peers); }));
   }
   return status;
 }

@@ -38,7 +38,7 @@ class Process {
   };
 
   void start_server();
-  control::ProcessStatus status();
+  control::ProcessStatus status(bool with_peers);
   std::optional<std::string> set_log_level(std::string_view name);
   void print_summaries(diag::Limiter::Time now);
   void at_exit() noexcept;

@@ -44,25 +44,34 @@ AsyncLock::AsyncLock(ucs_async_context_t* context)
   pthread_spin_unlock(&probe);
 }
 
-void AsyncLock::lock() {
+bool AsyncLock::try_lock() {
   const pthread_t self = this_thread();
   if (lock_if_free(self)) {
-    return;
+    return true;
   }
   if (mode_ == UCS_ASYNC_MODE_THREAD_SPINLOCK) {
-    if (is_held_by(self)) {
+    const bool is_ours = is_held_by(self);
+    if (is_ours) {
       ++state_->spin.count;
-      return;
     }
-    // Not pthread_spin_lock(): ThreadSanitizer would wait for a pthread_spin_unlock() that never comes.
-    while (!lock_if_free(self)) {
-      sched_yield();
-    }
-  } else if (mode_ == UCS_ASYNC_MODE_THREAD_MUTEX) {
+    return is_ours;
+  }
+  if (mode_ == UCS_ASYNC_MODE_THREAD_MUTEX) {
+    return pthread_mutex_trylock(&state_->mutex) == 0;
+  }
+  ++(mode_ == UCS_ASYNC_MODE_SIGNAL ? state_->signal.block_count : state_->poll_block);
+  std::atomic_signal_fence(std::memory_order_seq_cst);
+  return true;
+}
+
+[[gnu::flatten]] void AsyncLock::lock() {
+  if (mode_ == UCS_ASYNC_MODE_THREAD_MUTEX) {
     pthread_mutex_lock(&state_->mutex);
-  } else {
-    ++(mode_ == UCS_ASYNC_MODE_SIGNAL ? state_->signal.block_count : state_->poll_block);
-    std::atomic_signal_fence(std::memory_order_seq_cst);
+    return;
+  }
+  // Not pthread_spin_lock(): ThreadSanitizer would wait for a pthread_spin_unlock() that never comes.
+  while (!try_lock()) {
+    sched_yield();
   }
 }
 

@@ -24,6 +24,7 @@ class AsyncLock {
   ucs_async_context_t* context() const { return reinterpret_cast<ucs_async_context_t*>(state_); }
   ucs_async_mode_t mode() const { return mode_; }
 
+  bool try_lock();
   void lock();
   void unlock();
 

@@ -108,8 +108,9 @@ control::ProcessStatus status_with(const std::string& text) {
 
 // The bytes as a request, as a name inside a status, and as a reply.
 bool control_channel(std::string_view input) {
-  const control::Handlers handlers{.status = [input] { return status_with(std::string(input)); },
-                                   .set_log_level = [](std::string_view) { return std::nullopt; }};
+  const control::Handlers handlers{
+      .status = [input](bool /*with_peers*/) { return status_with(std::string(input)); },
+      .set_log_level = [](std::string_view) { return std::nullopt; }};
   const bool understood = answer(handlers, input).error.empty();
   require(control::parse_status(answer(handlers, control::kStatusRequest).status).has_value(),
           "a status is unreadable");

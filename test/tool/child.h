@@ -87,7 +87,14 @@ inline Child serving_child(control::ProcessStatus status, const std::function<vo
       status.log_level = level;
       return std::nullopt;
     };
-    control::Server server({[&] { return status; }, set_level});
+    const auto describe = [&](bool with_peers) {
+      control::ProcessStatus described = status;
+      for (control::InterfaceStatus& interface : described.interfaces) {
+        interface.peers.resize(with_peers ? interface.peers.size() : 0);
+      }
+      return described;
+    };
+    control::Server server({describe, set_level});
     ready();
     return serve_forever(server);
   });

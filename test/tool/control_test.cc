@@ -75,7 +75,8 @@ TEST(Status, OnlyAWholeStatusParses) {
 }
 
 TEST(Answer, UnknownRequestsAndExceptionsBecomeErrors) {
-  const Handlers handlers{[]() -> ProcessStatus { throw std::runtime_error("broken"); }, {}};
+  const Handlers handlers{[](bool /*with_peers*/) -> ProcessStatus { throw std::runtime_error("broken"); },
+                          {}};
   EXPECT_THAT(answer(handlers, "").error, HasSubstr("does not know"));
   EXPECT_THAT(answer(handlers, "status ").error, HasSubstr("does not know"));
   EXPECT_THAT(answer(handlers, "status").error, HasSubstr("broken"));
@@ -135,7 +136,7 @@ TEST(Control, AForkedChildNeitherAnswersForItsParentNorKeepsItsName) {
     if (server->fd() != -1) {
       return 1;
     }
-    Server own({[] { return example(); }, {}});
+    Server own({[](bool /*with_peers*/) { return example(); }, {}});
     ready();
     return test::serve_forever(own);
   });
@@ -147,7 +148,7 @@ TEST(Control, AForkedChildNeitherAnswersForItsParentNorKeepsItsName) {
 
 TEST(Control, AClientThatNeverReadsCannotBlockTheServerOrLeaveItDescriptors) {
   int asked = 0;
-  Server server({[&] { return ++asked, example(); }, {}});
+  Server server({[&](bool /*with_peers*/) { return ++asked, example(); }, {}});
   const Address address = Address::abstract(names_of(getpid()).at(0));
   const size_t descriptors = tool::folder_entries("/proc/self/fd").size();
   {
@@ -192,7 +193,7 @@ TEST_F(AnotherUser, HasProcessesThatWeCannotAsk) {
 
 TEST_F(AnotherUser, CannotAnswerUnderOneOfOurNames) {
   Child impostor([](const Child::Ready& ready) {
-    Server server({[] { return example(); }, {}});  // named while it is still root
+    Server server({[](bool /*with_peers*/) { return example(); }, {}});  // named while it is still root
     if (setuid(kNobody) != 0) {
       return 1;
     }

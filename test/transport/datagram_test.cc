@@ -91,6 +91,24 @@ TEST_P(Datagrams, AreSentAgainAfterAPauseOfOurOwnLongerThanTheTimeout) {
   EXPECT_TRUE(succeeds(child));
 }
 
+TEST_P(Datagrams, AThreadThatStaysInAHandlerDoesNotHoldUpTheExit) {
+  Child child(transport(), {}, [](const Channel& parent) {
+    std::atomic<bool> is_inside = false;
+    std::thread([&] {
+      Pair pair(parent.transport());
+      pair.receiver.on_message = [&](std::span<char> /*data*/, unsigned /*flags*/) {
+        is_inside = true;
+        std::this_thread::sleep_for(std::chrono::hours(1));
+        return UCS_OK;
+      };
+      pair.endpoint.send();
+      await_messages(pair.receiver, 1);
+    }).detach();
+    await("the handler", [&] { return is_inside.load(); });
+  });
+  EXPECT_TRUE(succeeds(child));
+}
+
 TEST_P(Datagrams, ThatAReceiveErrorFlushesAreSentAgain) {
   Pair pair(transport());
   Endpoint& back = pair.back();

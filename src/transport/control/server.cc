@@ -53,13 +53,7 @@ Reply answer(const Handlers& handlers, std::string_view request) try {
   if (request != kStatusRequest && request != kSummaryRequest) {
     return {"it does not know this request: is it another version of Belfry?", {}};
   }
-  ProcessStatus status = handlers.status();
-  if (request == kSummaryRequest) {
-    for (InterfaceStatus& interface : status.interfaces) {
-      interface.peers.clear();
-    }
-  }
-  return {{}, status_json(status)};
+  return {{}, status_json(handlers.status(request == kStatusRequest))};
 } catch (const std::exception& error) {
   return {std::string("it could not answer: ") + error.what(), {}};
 }

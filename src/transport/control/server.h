@@ -13,7 +13,7 @@ namespace belfry::control {
 
 // Both are called inside serve(). An exception becomes an error for the client.
 struct Handlers {
-  std::function<ProcessStatus()> status;
+  std::function<ProcessStatus(bool with_peers)> status;
   // Takes the level as the user typed it, and returns what is wrong with it, if anything.
   std::function<std::optional<std::string>(std::string_view level)> set_log_level;
 };

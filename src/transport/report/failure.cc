@@ -122,11 +122,9 @@ diag::Report compose(const Interface& interface, const Failure& failure) {
                       .transport = interface.name(),
                       .device = port.device.name(),
                       .port = port.number,
-                      .link = port.is_roce() ? diag::Link::kRoce : diag::Link::kInfiniBand,
-                      .qp_type = kind == verbs::QpKind::kUd   ? diag::QpType::kUd
-                                 : kind == verbs::QpKind::kRc ? diag::QpType::kRc
-                                 : failure.receive_wqe        ? diag::QpType::kDct
-                                                              : diag::QpType::kDci,
+                      .link = link_of(port),
+                      .qp_type = failure.receive_wqe && kind == verbs::QpKind::kDcTarget ? diag::QpType::kDct
+                                                                                         : sending_type(kind),
                       .self = interface.identity.process(),
                       .ever_worked = failure.ever_worked};
   if (failure.peer) {

@@ -37,15 +37,6 @@ std::vector<std::byte> gather(const diag::SendRing& ring, const diag::SendWqe& w
 
 }  // namespace
 
-diag::SendRing readable_ring(const SendQueue& queue, const verbs::Port& port) {
-  const verbs::QpKind kind = queue.qp->kind();
-  return {.bytes = queue.ring.memory(),
-          .qp_type = kind == verbs::QpKind::kRc   ? diag::QpType::kRc
-                     : kind == verbs::QpKind::kUd ? diag::QpType::kUd
-                                                  : diag::QpType::kDci,
-          .link = port.is_roce() ? diag::Link::kRoce : diag::Link::kInfiniBand};
-}
-
 bool Tracer::is_wanted() const {
   const Domain& domain = interface_.domain;
   return domain.shows(Topic::kSend, UCS_LOG_LEVEL_TRACE) ||

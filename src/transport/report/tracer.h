@@ -4,8 +4,7 @@
 #include <span>
 #include <string>
 
-#include "diag/wqe_decoder.h"
-#include "transport/base/send_queue.h"
+#include "transport/report/readable.h"
 
 namespace belfry::transport {
 
@@ -31,7 +30,5 @@ class Tracer {
 
   const Interface& interface_;
 };
-
-diag::SendRing readable_ring(const SendQueue& queue, const verbs::Port& port);
 
 }  // namespace belfry::transport
