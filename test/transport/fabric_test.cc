@@ -138,7 +138,7 @@ TEST_P(AddressVectors, AreResolvedOnceForTheProcessesOfARoceHost) {
       peers.emplace_back(parent.transport());
     }
     const simulator::Growth commands("commands");
-    std::vector<Endpoint*> endpoints;
+    std::deque<Endpoint*> endpoints;
     for (const Node& peer : peers) {
       endpoints.push_back(&node.endpoint(peer.card()));
     }
