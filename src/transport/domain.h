@@ -61,7 +61,7 @@ class Domain final : public ucx::MemoryDomain, private ucx::RegistrationCache::S
   bool freezes_on_error_;
   verbs::Owner<void, std::free> blank_page_;  // for keys that need memory, but none that matters
 
-  std::mutex revoked_mutex_;  // the cache calls under its own lock, from whatever unmaps memory
+  std::mutex revoked_mutex_;  // apart, since the cache calls from within any of its own calls
   RevokedKeys revoked_;
 
   std::mutex mutex_;  // for the rest

@@ -73,7 +73,8 @@ std::vector<GidEntry> read_gid_table(ibv_context* context, uint8_t port, int len
     }
     check(result, "ibv_query_gid_ex");
     if (found.gid.global.interface_id != 0) {
-      table.push_back({.index = static_cast<unsigned>(index), .type = type_of(found)});
+      table.push_back(
+          {.index = static_cast<unsigned>(index), .type = type_of(found), .interface = found.ndev_ifindex});
       std::memcpy(table.back().gid.data(), found.gid.raw, sizeof(Gid));
     }
   }

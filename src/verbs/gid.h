@@ -21,6 +21,7 @@ struct GidEntry {
   Gid gid{};
   unsigned index = 0;
   GidType type = GidType::kInfiniBand;
+  unsigned interface = 0;  // on RoCE, the index of its network interface
 };
 
 struct GidChoice {

@@ -9,6 +9,7 @@
 #include <bit>
 #include <cstring>
 
+#include "mlx5/segments.h"
 #include "verbs/descriptor.h"
 #include "verbs/handles.h"
 
@@ -29,47 +30,77 @@ std::optional<Gid> as_gid(const sockaddr* address) {
   return gid;
 }
 
-template <typename Value>
-struct Attribute {
-  Attribute(uint16_t type, const Value& content) : header{sizeof(*this), type}, value(content) {}
-
-  rtattr header;
-  Value value;
+struct Route {
+  bool is_missing = false;
+  bool is_main_default = false;
+  uint32_t interface = 0;  // none if it has several, or the kernel did not tell
 };
 
-// The lookup that the kernel makes for a RoCE path, so policy rules count. It asks for the table's entry,
-// since IPv4 would otherwise take any address to be on the interface's link.
-template <typename Address>
-bool lacks_route(uint8_t family, const Address& from, const Address& to, uint32_t interface) {
-  struct Request {
+// It asks for the table's entry, since IPv4 would otherwise take any address to be on the interface's link.
+Route look_up(const Gid& to, const Gid* from, uint32_t interface) {
+  struct Message {
     nlmsghdr header;
-    rtmsg route;
-    Attribute<Address> from;
-    Attribute<Address> to;
-    Attribute<uint32_t> interface;
-  } request{{}, {}, {RTA_SRC, from}, {RTA_DST, to}, {RTA_OIF, interface}};
-  request.header.nlmsg_len = sizeof(request);
-  request.header.nlmsg_type = RTM_GETROUTE;
-  request.header.nlmsg_flags = NLM_F_REQUEST;
-  request.route.rtm_family = family;
-  request.route.rtm_src_len = request.route.rtm_dst_len = 8 * sizeof(Address);
-  request.route.rtm_flags = RTM_F_FIB_MATCH;
+    rtmsg route;  // or an error number
+    std::array<std::byte, 1024> attributes;
+  } message{};
+  const size_t skipped = is_ipv4(to) ? kIpv4Offset : 0;
+  const size_t size = sizeof(Gid) - skipped;
+  std::byte* end = message.attributes.data();
+  const auto add = [&](uint16_t type, const void* value, size_t length) {
+    mlx5::store(end, rtattr{static_cast<uint16_t>(RTA_LENGTH(length)), type});
+    std::memcpy(end + sizeof(rtattr), value, length);
+    end += RTA_SPACE(length);
+  };
+  add(RTA_DST, &to[skipped], size);
+  if (from != nullptr) {
+    add(RTA_SRC, &(*from)[skipped], size);
+    add(RTA_OIF, &interface, sizeof(interface));
+    message.route.rtm_src_len = 8 * size;
+  }
+  message.header.nlmsg_len = end - reinterpret_cast<std::byte*>(&message);
+  message.header.nlmsg_type = RTM_GETROUTE;
+  message.header.nlmsg_flags = NLM_F_REQUEST;
+  message.route.rtm_family = is_ipv4(to) ? AF_INET : AF_INET6;
+  message.route.rtm_dst_len = 8 * size;
+  message.route.rtm_flags = RTM_F_FIB_MATCH;
 
-  struct {
-    nlmsghdr header;
-    int error;
-  } reply{};
   const Descriptor kernel(socket(AF_NETLINK, SOCK_RAW | SOCK_CLOEXEC, NETLINK_ROUTE));
-  return send(kernel.get(), &request, sizeof(request), 0) > 0 &&
-         recv(kernel.get(), &reply, sizeof(reply), MSG_DONTWAIT) > 0 &&
-         reply.header.nlmsg_type == NLMSG_ERROR &&
-         (reply.error == -ENETUNREACH || reply.error == -EHOSTUNREACH || reply.error == -EACCES);
+  const ssize_t length = send(kernel.get(), &message, message.header.nlmsg_len, 0) > 0
+                             ? recv(kernel.get(), &message, sizeof(message), MSG_DONTWAIT)
+                             : -1;
+  if (length <= 0) {
+    return {};
+  }
+  if (message.header.nlmsg_type == NLMSG_ERROR) {
+    const int error = -mlx5::load<int>(&message.route);
+    return {.is_missing = error == ENETUNREACH || error == EHOSTUNREACH || error == EACCES};
+  }
+  Route route{.is_main_default = message.route.rtm_dst_len == 0 && message.route.rtm_table == RT_TABLE_MAIN};
+  int left = static_cast<int>(length - offsetof(Message, attributes));
+  for (rtattr* attribute = RTM_RTA(&message.route); RTA_OK(attribute, left);
+       attribute = RTA_NEXT(attribute, left)) {
+    if (attribute->rta_type == RTA_OIF) {
+      route.interface = mlx5::load<uint32_t>(RTA_DATA(attribute));
+    }
+  }
+  return route;
 }
 
-bool lacks_route(const Gid& from, const Gid& to, unsigned interface) {
-  const auto ipv4 = [](const Gid& gid) { return std::bit_cast<std::array<uint32_t, 4>>(gid).back(); };
-  return is_ipv4(from) ? lacks_route(AF_INET, ipv4(from), ipv4(to), interface)
-                       : lacks_route(AF_INET6, from, to, interface);
+// By the lookup that the kernel makes for a RoCE path, so policy rules count.
+bool has_route(const Gid& from, const Gid& to, uint32_t interface) {
+  const auto goes_elsewhere = [&](const Route& route) {
+    return route.interface != 0 && route.interface != interface;
+  };
+  const Route ours = look_up(to, &from, interface);
+  if (ours.is_missing || goes_elsewhere(ours)) {  // IPv6 takes the interface only as a wish
+    return false;
+  }
+  if (!ours.is_main_default) {
+    return true;
+  }
+  // The default route matches other ports' subnets too.
+  const Route best = look_up(to, nullptr, 0);
+  return best.is_main_default || !goes_elsewhere(best);
 }
 
 }  // namespace
@@ -83,7 +114,8 @@ Routes::Routes(const GidEntry& source, Reach reach) : source_(source.gid), reach
   for (const ifaddrs* entry = first; entry != nullptr; entry = entry->ifa_next) {
     if (const std::optional<Gid> address = as_gid(entry->ifa_addr)) {
       own_addresses_.push_back(*address);
-      if (*address == source_) {
+      if (*address == source_ &&
+          (interface_ == 0 || interface_ != source.interface)) {  // several may have it
         interface_ = if_nametoindex(entry->ifa_name);
         mask_ = as_gid(entry->ifa_netmask).value_or(Gid{});
       }
@@ -101,7 +133,7 @@ bool Routes::lead_to(const Gid& remote) const {
   }
   const std::scoped_lock lock(mutex_);
   return std::ranges::contains(own_addresses_, remote) ||
-         answers_.get(remote, [&] { return !lacks_route(source_, remote, interface_); });
+         answers_.get(remote, [&] { return has_route(source_, remote, interface_); });
 }
 
 }  // namespace belfry::verbs

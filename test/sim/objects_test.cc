@@ -105,11 +105,13 @@ TEST_F(Objects, MemoryMayBeUnmappedWhileItIsRegistered) {
   EXPECT_NE(msync(pages, 1, MS_ASYNC), 0) << "the page is unmapped again";
 }
 
-TEST_F(Objects, KeysDoNotComeBackSoon) {
-  std::set<uint32_t> keys;
-  for (int count = 0; count < 20'000; ++count) {
-    ASSERT_TRUE(keys.insert(Memory(device, 8).mr->rkey).second);
-  }
+TEST_F(Objects, AFreedKeyGoesToTheNextRegionOfItsSizeClass) {
+  const uint32_t freed = Memory(device, 8).mr->rkey;
+  const Memory larger(device, 1 << 20);
+  const Memory next(device, 4000);
+  const Memory after_that(device, 8);
+  EXPECT_EQ(next.mr->rkey, freed);
+  EXPECT_EQ((std::set{larger.mr->rkey, next.mr->rkey, after_that.mr->rkey}).size(), 3);
 }
 
 TEST_F(Objects, ARegionMayHaveAnAddressOfItsOwn) {

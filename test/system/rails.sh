@@ -3,19 +3,24 @@
 # shellcheck source=test/system/harness.sh
 source "$BELFRY_SOURCE/test/system/harness.sh"
 
-if [[ -z ${BELFRY_ISOLATED:-} ]]; then
-  echo "skipped: routes are changed only in a network namespace of our own"
+# Two rails that exist only for their routes: they lead to each other, and the tests' sockets stay on loopback.
+PATH=$PATH:/usr/sbin
+if [[ -z ${BELFRY_ISOLATED:-} ]] || ! ip link add name rail0 type veth peer name rail1; then
+  echo "skipped: this needs a network namespace of its own, and veth interfaces"
   exit 77
 fi
-PATH=$PATH:/usr/sbin
-ip address add 192.0.2.1/24 dev lo
-ip route add 198.51.100.0/24 dev lo
-ip address add 2001:db8:1::1/64 dev lo
-ip route add 2001:db8:2::/64 dev lo
+for rail in 0 1; do
+  ip link set "rail$rail" up
+  ip address add "10.0.$rail.1/24" dev "rail$rail"
+  ip address add "fd00:$rail::1/64" dev "rail$rail" nodad
+  ip route add "10.1$rail.0.0/16" via "10.0.$rail.254"
+  ip route add "fd01:$rail::/64" via "fd00:$rail::fe"
+done
+ip route add default via 10.0.0.254
 
 # between CLIENT-ADDRESS SERVER-ADDRESS [CLIENT-SETTING]
 between() {
-  local test=(ucx_perftest -p "$port" -x rc_belfry -d mlx5_0:1 -t am_bw -n 100 -w 0)
+  local test=(ucx_perftest -p "$port" -x dc_belfry -d mlx5_0:1 -t am_bw -n 1000 -w 0)
   start server.out "${run[@]}" --host "far,link=roce,gids=$2/v2" -- "${test[@]}"
   await 60 is_listening "$port"
   limited env "${@:3}" "${run[@]}" --host "near,link=roce,gids=$1/v2" -- "${test[@]}" 127.0.0.1 >client.out 2>&1
@@ -23,7 +28,7 @@ between() {
 
 connects() {
   between "$@"
-  carried rc_belfry send 100
+  carried dc_belfry send 1000
 }
 
 # refuses REASON ...
@@ -32,13 +37,17 @@ refuses() {
   says "cannot reach .*$2 has no $1 .*$3; see" client.out
 }
 
-check "the same subnet" connects 192.0.2.1 192.0.2.2 UCX_IB_ROCE_LOCAL_SUBNET=y
-check "a route" connects 192.0.2.1 198.51.100.2
-check "no route" refuses "route to" 192.0.2.1 203.0.113.2
-check "no route, but all are to be tried" connects 192.0.2.1 203.0.113.2 UCX_IB_ROCE_REACHABILITY_MODE=all
+check "the same subnet" connects 10.0.1.1 10.0.1.2 UCX_IB_ROCE_LOCAL_SUBNET=y
+check "a route" connects 10.0.1.1 10.11.0.2
+check "another port of this host" connects 10.0.1.1 10.0.0.1
+check "the other rail's route" refuses "route to" 10.0.1.1 10.10.0.2
+check "but all are to be tried" connects 10.0.1.1 10.10.0.2 UCX_IB_ROCE_REACHABILITY_MODE=all
+check "the default route" connects 10.0.0.1 10.20.0.2
+check "the default route, to the other rail" refuses "route to" 10.0.0.1 10.0.1.2
 for setting in LOCAL_SUBNET=y REACHABILITY_MODE=Local_Subnet; do
-  check "a route, but $setting" refuses "subnet in common with" 192.0.2.1 198.51.100.2 "UCX_IB_ROCE_$setting"
+  check "a route, but $setting" refuses "subnet in common with" 10.0.1.1 10.11.0.2 "UCX_IB_ROCE_$setting"
 done
-check "an IPv6 route" connects 2001:db8:1::1 2001:db8:2::2 UCX_IB_ROCE_REACHABILITY_MODE=kernel
-check "no IPv6 route" refuses "route to" 2001:db8:1::1 2001:db8:3::2
+check "an IPv6 route" connects fd00:1::1 fd01:1::2 UCX_IB_ROCE_REACHABILITY_MODE=kernel
+check "the other rail's IPv6 route" refuses "route to" fd00:1::1 fd01::2
+check "no IPv6 route" refuses "route to" fd00:1::1 fd02::2
 finish

@@ -51,7 +51,7 @@ other_settings() {
   chmod +x other/ucx_info
   finds 1 'warning ucx .*UCX 1\.9\.0' env "PATH=$scratch/other:$PATH" UCX_TLS=tcp UCX_NET_DEVICES=mlx5_0:1 \
     "${doctor[@]}" --host devices=0
-  also 'hint settings UCX_NET_DEVICES=mlx5_0:1 leaves UCP listeners no interface'
+  also 'hint +settings UCX_NET_DEVICES=mlx5_0:1 leaves UCP listeners no interface'
   also 'warning settings UCX_TLS=tcp leaves Belfry out'
   also 'failure device +no mlx5 adapter'
   also 'Not ready'

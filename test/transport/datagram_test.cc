@@ -66,7 +66,7 @@ TEST_P(Datagrams, AreRetransmittedEverMoreRarely) {
 }
 
 TEST_P(Datagrams, AreSentAgainAfterAPauseOfOurOwnLongerThanTheTimeout) {
-  Child child(transport(), impatient(), [](const Channel& parent) {
+  Child child(transport(), impatient("1s"), [](const Channel& parent) {
     Pair pair(parent.transport());
     pair.warm_up();
     const simulator::Growth lost("packets_lost");
@@ -83,7 +83,7 @@ TEST_P(Datagrams, AreSentAgainAfterAPauseOfOurOwnLongerThanTheTimeout) {
   });
   child.hear();
   child.stop();
-  std::this_thread::sleep_for(milliseconds(600));
+  std::this_thread::sleep_for(milliseconds(1300));
   await("the child to end", [&] {
     child.resume();
     return !child.running();
@@ -107,6 +107,21 @@ TEST_P(Datagrams, AThreadThatStaysInAHandlerDoesNotHoldUpTheExit) {
     await("the handler", [&] { return is_inside.load(); });
   });
   EXPECT_TRUE(succeeds(child));
+}
+
+TEST_P(Datagrams, FlowAgainAfterASendErrorOnceTheQpHasDrained) {
+  Pair pair(transport());
+  pair.warm_up();
+  Endpoint& other = pair.sender.connect(pair.receiver);
+  const simulator::Growth last_wqe_events("async_events");
+  simulator::fault("quiet,syndrome=0x04");
+  pair.endpoint.send();
+  await_failure(pair.sender);
+  other.send(10);
+  EXPECT_EQ(last_wqe_events(), 1);
+  EXPECT_EQ(other.flush(), UCS_OK);
+  EXPECT_TRUE(counted_to(pair.receiver, 10));
+  EXPECT_TRUE(says(log_.take(), "Local protection error"));
 }
 
 TEST_P(Datagrams, ThatAReceiveErrorFlushesAreSentAgain) {
@@ -174,7 +189,7 @@ TEST_P(Datagrams, PastAGapLeaveABufferForTheMissingOne) {
   }
   await_messages(pair.receiver, 100);
   EXPECT_TRUE(counted_to(pair.receiver, 100));
-  EXPECT_EQ(lost(), 1);
+  EXPECT_GE(lost(), 1);  // chaos loses more
 }
 
 TEST_P(Datagrams, PastAGapAreGivenUpWhenTheSenderFallsSilent) {

@@ -109,12 +109,29 @@ TEST_P(Initiators, GrantsToSendersThatAreGoneLeaveSomeForTheUser) {
   EXPECT_TRUE(receiver.failures.empty());
 }
 
+TEST_P(Initiators, AGrantThatWaitsBehindThoseToTheDeadIsSentInTheEnd) {
+  const NodeOptions small_window{.settings = {{"UCX_DC_BELFRY_FC_WND_SIZE", "4"}}};
+  Pair pair(transport(), small_window, with_initiators(2));
+  pair.receiver.paused = true;
+  for (int i = 0; i < 3; ++i) {
+    Node(transport(), small_window).connect(pair.receiver).use_up_credits();
+  }
+  pair.endpoint.use_up_credits();
+  const simulator::Growth lost_grants("error_cqes");
+  pair.receiver.paused = false;
+  pair.endpoint.send();
+  EXPECT_GE(lost_grants(), 3);
+  EXPECT_EQ(pair.endpoint.flush(), UCS_OK);
+  EXPECT_TRUE(pair.receiver.failures.empty());
+}
+
 TEST_P(Initiators, AStarvedSenderIsOwedOneGrantHoweverOftenItAsked) {
   Pair pair(transport(), {.settings = {{"UCX_DC_BELFRY_FC_WND_SIZE", "4"}}});
   pair.receiver.paused = true;
   pair.endpoint.use_up_credits();
   const simulator::Growth repeats("receives");
   await("two more requests", [&] { return repeats() >= 2; });
+  settle();
   const simulator::Growth grants("send");
   pair.receiver.paused = false;
   settle();

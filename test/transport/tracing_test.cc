@@ -90,6 +90,8 @@ TEST_P(Tracing, ShowsNoEmptySegmentAndOnlyKnownNops) {
       for (int i = 0; i < 3; ++i) {  // the first takes the careful path
         pair.endpoint.post({.kind = kind, .length = length});
       }
+      await_messages(pair.receiver, is_message(kind) ? 3 : 0);
+      pair.receiver.inbox.clear();
       ASSERT_TRUE(delivers(pair, {.kind = kind, .length = length})) << describe({kind});
       pair.receiver.inbox.clear();
     }
@@ -211,7 +213,7 @@ TEST_P(LiveProcess, IsListedAndItsTracingGoesOnAndOff) {
 
   Process refused({"belfry", "log", pid, "loud"});
   EXPECT_NE(refused.wait(), 0);
-  EXPECT_TRUE(says(refused.output(), "no such log level.* data "));
+  EXPECT_TRUE(says(refused.output(), "loud not in .*,data,"));
 }
 
 TEST_P(LiveProcess, ThatIsStuckShowsWhomItWaitsFor) {

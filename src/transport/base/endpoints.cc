@@ -25,13 +25,18 @@ QueueAddress Interface::address_of(const verbs::QueuePair& qp) const {
 }
 
 void Interface::require_reachable(const ucx::RemoteAddresses& remote, bool same_device) const {
+  require_path(remote, same_device, Direction::kOutward);
+}
+
+void Interface::require_path(const ucx::RemoteAddresses& remote, bool same_device,
+                             Direction direction) const {
   const DeviceAddress device = read_device_address(remote.device);
   std::optional<Identity> owner;
   if (const void* queue = queue_address_in(remote, profile.kind)) {
     owner = read_queue_address(queue, static_cast<uint8_t>(profile.kind)).owner;
   }
   std::optional<std::string> reason = obstacle(device_address, device);
-  if (!reason && !routes.lead_to(device.gid)) {
+  if (!reason && direction == Direction::kOutward && !routes.lead_to(device.gid)) {
     reason = fmt::format("{} has no {} {}; see UCX_IB_GID_INDEX and UCX_IB_ROCE_REACHABILITY_MODE",
                          verbs::to_string(device_address.gid),
                          port.wishes.reach == verbs::Reach::kSubnet ? "subnet in common with" : "route to",
@@ -60,19 +65,20 @@ PeerRef Interface::find_peer(const ucx::RemoteAddresses& remote) {
   }
   return find_peer({.queue = mlx5::load<QueueAddress>(queue),
                     .device = mlx5::load<DeviceAddress>(remote.device),
-                    .padding = 0});
+                    .padding = 0},
+                   Direction::kOutward);
 }
 
 // An address is checked once, when it is first seen.
-PeerRef Interface::find_peer(const PeerAddress& claimed) {
+PeerRef Interface::find_peer(const PeerAddress& claimed, Direction direction) {
   const std::scoped_lock registry(registry_mutex_);
   if (PeerRef known = peers_.find(claimed)) {
     return known;
   }
-  require_reachable({.device = reinterpret_cast<const uct_device_addr_t*>(&claimed.device),
-                     .interface = reinterpret_cast<const uct_iface_addr_t*>(&claimed.queue),
-                     .endpoint = reinterpret_cast<const uct_ep_addr_t*>(&claimed.queue)},
-                    false);
+  require_path({.device = reinterpret_cast<const uct_device_addr_t*>(&claimed.device),
+                .interface = reinterpret_cast<const uct_iface_addr_t*>(&claimed.queue),
+                .endpoint = reinterpret_cast<const uct_ep_addr_t*>(&claimed.queue)},
+               false, direction);
   return peers_.add(claimed);
 }
 

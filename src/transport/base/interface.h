@@ -201,7 +201,9 @@ class Interface : public ucx::Interface {
 
   QueueAddress address_of(const verbs::QueuePair& qp) const;
   PeerRef find_peer(const ucx::RemoteAddresses& remote);
-  PeerRef find_peer(const PeerAddress& claimed);  // as it came in a message
+  // A peer that has reached us gets its reply tried, whatever our routes and settings say.
+  enum class Direction : uint8_t { kOutward, kReply };
+  PeerRef find_peer(const PeerAddress& claimed, Direction direction);
   PeerRef peer_of(const uct_ep_params_t& params);
   void add_queue(SendQueue& queue);
   void remove_queue(SendQueue& queue);
@@ -276,6 +278,7 @@ class Interface : public ucx::Interface {
   ucs_status_t arm();
   void update_tracing();
 
+  void require_path(const ucx::RemoteAddresses& remote, bool same_device, Direction direction) const;
   uint32_t endpoint_slots() const;
   ucs_status_t create(const uct_ep_params_t& params, uct_ep_h& handle) noexcept;
 

@@ -38,7 +38,8 @@ void DcInterface::on_control(const mlx5::Cqe& cqe) {
   } else if (length == sizeof(GrantRequest) && !is_dead()) {
     const auto request = mlx5::load<GrantRequest>(data);
     const auto owe = [&] {
-      const OwedGrant grant{.peer = find_peer(request.sender), .endpoint = request.endpoint};
+      const OwedGrant grant{.peer = find_peer(request.sender, Direction::kReply),
+                            .endpoint = request.endpoint};
       if (!askers_.contains(grant.asker())) {
         owed_grants_.push_back(grant);
         askers_.insert(grant.asker());
@@ -64,7 +65,7 @@ bool DcInterface::may_grant() const {
   const size_t taken = std::ranges::count_if(initiators_, [](const Initiator& initiator) {
     return initiator.carries_grant && (!initiator.is_idle() || initiator.is_stopped);
   });
-  return taken < (max_initiators_ + 1) / 2;
+  return taken < ((can_grow_ ? max_initiators_ : initiators_.size()) + 1) / 2;
 }
 
 void DcInterface::schedule_grants() {

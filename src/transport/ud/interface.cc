@@ -142,10 +142,25 @@ void UdInterface::on_async_tick() {
   }
 }
 
+// A reset loses any receive buffer that the QP still holds. But the kernel may drop the event that says it
+// has none, and a buffer matters less than the QP.
+void UdInterface::restart_when_drained() {
+  constexpr std::chrono::seconds kLongestWait{1};
+  const Clock::time_point stopped_at = stopped_at_.value_or(Clock::now());
+  stopped_at_ = stopped_at;
+  if (!queue_.last_wqe_reached && Clock::now() - stopped_at < kLongestWait) {
+    return;
+  }
+  if (is_async_pass) {
+    agenda.add(Agenda::kWork);
+  } else if (try_restart(queue_)) {
+    stopped_at_.reset();
+  }
+}
+
 unsigned UdInterface::housekeep() {
-  // A reset would lose any receive buffer that the QP still holds.
-  if (queue_.is_stopped && queue_.last_wqe_reached && !is_dead()) {
-    is_async_pass ? agenda.add(Agenda::kWork) : static_cast<void>(try_restart(queue_));
+  if (queue_.is_stopped && !is_dead()) {
+    restart_when_drained();
   }
   if (std::exchange(wants_clock_, false)) {
     scan(Clock::now());
@@ -190,14 +205,16 @@ void UdInterface::on_qp_event(const AsyncEvent& event) {
     queue_.event = event.type;
     stop(queue_);
     fail_all(diag::Cause::of_event(event.type));
-  } else if (const auto state = queue_.qp->query();
-             state ? state->qp_state == IBV_QPS_ERR : queue_.is_stopped) {
-    queue_.last_wqe_reached = true;
-    if (!queue_.is_stopped) {
-      stop(queue_);  // after a receive error, which no send may come to notice
-      queue_.is_broken = true;
-    }
+    return;
   }
+  if (!queue_.is_stopped) {
+    if (const auto state = queue_.qp->query(); !state || state->qp_state != IBV_QPS_ERR) {
+      return;  // it tells of an earlier stop
+    }
+    stop(queue_);  // after a receive error, which no send may come to notice
+    queue_.is_broken = true;
+  }
+  queue_.last_wqe_reached = true;
 }
 
 }  // namespace belfry::transport::ud

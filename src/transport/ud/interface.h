@@ -58,6 +58,7 @@ class UdInterface final : public Interface {
   void dispose(Endpoint& ep) override;
   UdEndpoint* find_sender(StreamId stream) const;
   static unsigned look_at_clock(uct_iface_h iface) noexcept;
+  void restart_when_drained();
   unsigned housekeep() override;
   void on_send_error(SendQueue& queue, Failure& failure) override;
   void on_qp_event(const AsyncEvent& event) override;
@@ -117,6 +118,7 @@ class UdInterface final : public Interface {
 
   const UdConfig config_;
   SendQueue queue_;
+  std::optional<Clock::time_point> stopped_at_;
   uint32_t polls_ = 0;
   uint32_t polls_at_async_tick_ = 0;
   bool wants_clock_ = false;

@@ -18,7 +18,7 @@ constexpr std::chrono::seconds kGapLife{3};
   Inbound* opened = nullptr;
   if (header::is(word, Kind::kOpen) && psn_of(word) == 0 && payload.size() == sizeof(PeerAddress)) {
     const auto open = [&] {
-      const PeerRef peer = find_peer(mlx5::load<PeerAddress>(payload.data()));
+      const PeerRef peer = find_peer(mlx5::load<PeerAddress>(payload.data()), Direction::kReply);
       opened = &inbound_.add(stream);
       opened->peer = peer;
     };

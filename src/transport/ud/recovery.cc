@@ -144,13 +144,13 @@ void UdInterface::check_timers(UdEndpoint& ep, Clock::time_point now) {
 
 void UdInterface::scan(Clock::time_point now) {
   // While this process was stopped it sent nothing again, so that time is not held against its peers.
-  const auto late = now - next_scan_;
-  const auto stopped = late > 2 * Seconds(config_.async_tick) ? late : Clock::duration::zero();
+  const auto stopped = std::chrono::duration_cast<Clock::duration>(
+      std::max<Seconds>(now - next_scan_ - 2 * Seconds(config_.async_tick), {}));
   // Several times in a tick, so that a delayed acknowledgement comes before a retransmission would.
   next_scan_ = now + std::chrono::duration_cast<Clock::duration>(Seconds(config_.tick / 4));
   ack_now_.append(ack_soon_);
   unacknowledged_.for_each([&](Flight& flight) {
-    flight.silent_since += stopped;
+    flight.silent_since = std::min(flight.silent_since + stopped, now);
     check_timers(*flight.ep, now);
   });
   while (!memory_waiters_.empty()) {
