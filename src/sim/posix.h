@@ -12,6 +12,8 @@
 #include <system_error>
 #include <utility>
 
+#include "verbs/descriptor.h"
+
 namespace belfry::sim {
 
 using Clock = std::chrono::steady_clock;
@@ -42,28 +44,7 @@ T* at_address(uint64_t address) {
   return reinterpret_cast<T*>(address);
 }
 
-class File {
- public:
-  File() = default;
-  explicit File(int fd) : fd_(fd) {}
-  File(File&& other) noexcept : fd_(other.release()) {}
-  File& operator=(File&& other) noexcept {
-    std::swap(fd_, other.fd_);
-    return *this;
-  }
-  ~File() {
-    if (fd_ >= 0) {
-      close(fd_);
-    }
-  }
-
-  int get() const { return fd_; }
-  int release() { return std::exchange(fd_, -1); }
-  explicit operator bool() const { return fd_ >= 0; }
-
- private:
-  int fd_ = -1;
-};
+using File = verbs::Descriptor;
 
 struct Unmap {
   size_t size;

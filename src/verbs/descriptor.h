@@ -13,7 +13,7 @@ class Descriptor {
   explicit Descriptor(int fd = -1) : fd_(fd) {}
   // Throws if the call has failed.
   Descriptor(int fd, const char* call) : fd_(fd) { check(fd < 0 ? -1 : 0, call); }
-  Descriptor(Descriptor&& other) noexcept : fd_(std::exchange(other.fd_, -1)) {}
+  Descriptor(Descriptor&& other) noexcept : fd_(other.release()) {}
   Descriptor& operator=(Descriptor other) noexcept {
     std::swap(fd_, other.fd_);
     return *this;
@@ -25,6 +25,7 @@ class Descriptor {
   }
 
   int get() const { return fd_; }
+  int release() { return std::exchange(fd_, -1); }
   explicit operator bool() const { return fd_ >= 0; }
 
  private:

@@ -1,6 +1,4 @@
 // What is particular to UD, which makes its own reliability.
-#include <csignal>
-
 #include "transport/harness/fixture.h"
 
 namespace belfry::test {
@@ -74,7 +72,7 @@ TEST_P(Datagrams, AreSentAgainAfterAPauseOfOurOwnLongerThanTheTimeout) {
     pair.endpoint.send();
     await("a retransmission", [&] { return lost() >= 2; });
     parent.say("stop me");
-    raise(SIGSTOP);
+    parent.hear_blocking();
     progress_for(milliseconds(20));
     simulator::fault("clear");
     EXPECT_EQ(pair.endpoint.flush(), UCS_OK);
@@ -84,10 +82,8 @@ TEST_P(Datagrams, AreSentAgainAfterAPauseOfOurOwnLongerThanTheTimeout) {
   child.hear();
   child.stop();
   std::this_thread::sleep_for(milliseconds(1300));
-  await("the child to end", [&] {
-    child.resume();
-    return !child.running();
-  });
+  child.resume();
+  child.say("go on");
   EXPECT_TRUE(succeeds(child));
 }
 
