@@ -3,7 +3,7 @@
 #pragma once
 
 #include <deque>
-#include <set>
+#include <flat_set>
 
 #include "transport/reliable/interface.h"
 
@@ -76,7 +76,8 @@ class DcInterface final : public reliable::ReliableInterface {
   List<Endpoint, Scheduled> waiters_;
   Endpoint granter_{handle(), no_queue_};  // leads to each of those peers in turn
   std::deque<OwedGrant> owed_grants_;
-  std::set<std::pair<const Peer*, uint32_t>> askers_;  // of those grants; a starved one asks again and again
+  std::flat_set<std::pair<const Peer*, uint32_t>>
+      askers_;  // of those grants; a starved one asks again and again
 };
 
 }  // namespace belfry::transport::dc
