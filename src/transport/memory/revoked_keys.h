@@ -18,7 +18,7 @@ class RevokedKeys {
   }
 
  private:
-  std::array<verbs::MemoryRegion, 256> held_;  // each counts a page against the locked-memory limit
+  std::array<verbs::MemoryRegion, 4096> held_;  // each counts a page against the locked-memory limit
   size_t count_ = 0;
 };
 
